@@ -171,8 +171,11 @@ def ui(
             raise BadInput(f"{record.name} ran on this machine and has ended", "clusterctl logs")
         else:
             print(url, flush=True)
-            flag = "--token" if url == urls.metrics else "--ray --token"
-            log.info("the page asks for a token: clusterctl ui %s", flag)
+            if url == urls.metrics:
+                log.info("to sign in, use the token from: clusterctl ui --token")
+                log.info("dstack then shows its list of runs, so open the address once more")
+            else:
+                log.info("the page asks for a token: clusterctl ui --ray --token")
             webbrowser.open(url)
         if ray and record.fleet:
             log.info("forwarding until Ctrl-C")

@@ -202,7 +202,7 @@ class _Search:
     def _blame_rail(self, bad: BadRail, end: int, evidence: str = "") -> None:
         host, nic = bad.result.trial.hosts[end], bad.result.trial.nics[end]
         if (host, nic) not in {(each.host, each.device) for each in self._found.culprits}:
-            how = "as the only rail" + _beside(bad.result, "its neighbours reach", bad.usual)
+            how = "on its own" + _beside(bad.result, "its neighbours reach", bad.usual)
             self._blame(host, bad.result, how + evidence, nic)
 
     def _damaged_end(self, ends: Mapping[str, str | None]) -> tuple[str, str, str] | None:
