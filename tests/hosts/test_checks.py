@@ -111,6 +111,13 @@ def test_a_degraded_link_further_up_counts_for_all_below_it(cli, root):
     assert found == ["gpu-pcie", "rdma-pcie"]
 
 
+def test_without_a_partition_mode_the_drivers_list_of_gpus_decides(cli, root):
+    write(root / GPU / "current_compute_partition", "UNKNOWN")
+    assert all(each["unknown"] for each in findings(cli, root))
+    kfd_node(root, 20, GPU[-12:], partition=1)
+    assert "partitioned (2 parts)" in findings(cli, root)[0]["message"]
+
+
 def test_a_card_narrower_than_its_slot_is_not_degraded(cli, root):
     for name in ("current", "max"):
         write(root / NIC / f"device/{name}_link_width", 8)

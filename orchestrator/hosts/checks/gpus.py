@@ -7,6 +7,7 @@ from orchestrator.hardware import gpu_by_pci_id
 from orchestrator.hosts.checks.finding import Finding, unknown
 
 _RESEAT = "power-cycle the host; if that does not help, have the provider reseat or replace it"
+_NOT_SPLIT = ("SPX", "UNKNOWN")
 
 
 def check(host: Host) -> Iterator[Finding]:
@@ -54,10 +55,11 @@ def _driver(host: Host, addresses: list[str]) -> Iterator[Finding]:
         if partitions.get(address) == 0:
             message = f"GPU {address} is on the PCI bus, but missing from the driver's list"
             yield Finding("gpu-missing", "error", message, _RESEAT, address)
-    modes = {address: health.partition_modes.get(address, "SPX") for address in addresses}
-    split = [a for a in addresses if partitions.get(a, 1) > 1 or modes[a].upper() != "SPX"]
+    # The driver says UNKNOWN where it has no mode to report; its list of GPUs then decides.
+    modes = {at: mode for at, mode in health.partition_modes.items() if mode not in _NOT_SPLIT}
+    split = [address for address in addresses if partitions.get(address, 1) > 1 or address in modes]
     if split:
-        how = modes[split[0]] if modes[split[0]] != "SPX" else f"{partitions[split[0]]} parts"
+        how = modes.get(split[0]) or f"{partitions[split[0]]} parts"
         yield Finding(
             "gpu-partition",
             "error",
