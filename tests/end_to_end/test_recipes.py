@@ -125,6 +125,9 @@ def test_slime_and_miles_resume_from_the_last_finished_checkpoint(lab, trainer):
     # With the same image and variables, the second trainer spares the test a new cluster.
     recipe |= {"image": "lab/rl:1", "env": {"HIP_VISIBLE_DEVICES": "0", "NCCL_NVLS_ENABLE": "0"}}
     (lab.work / f"{trainer}.yml").write_text(json.dumps(recipe))
+    conversions = [lab.host_folder(name) / "log/conversions" for name in lab.machines]
+    for file in conversions:
+        file.unlink(missing_ok=True)
     with lab.fault(None, "crash"):
         done = lab.clusterctl(
             "submit", f"{trainer}.yml", *UNCHECKED, "--", "--num-rollout=6", "--save-interval=2"
@@ -133,9 +136,7 @@ def test_slime_and_miles_resume_from_the_last_finished_checkpoint(lab, trainer):
     assert "training has continued from step 2" in done.err
     steps = lab.clusterctl("metrics", "--json").json["steps"]
     assert [each["step"] for each in steps] == list(range(6))
-    for name in lab.machines:
-        conversions = (lab.host_folder(name) / "log/conversions").read_text().split()
-        assert len(conversions) == (1 if trainer == "slime" else 2)
+    assert [file.read_text().split() for file in conversions] == [["once"], ["once"]]
 
 
 @pytest.mark.thorough
