@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable
 
+from orchestrator.clients.processes import is_alive
 from orchestrator.errors import Failed, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.run_record import RunRecord
@@ -87,8 +88,13 @@ def is_sent(record: RunRecord) -> bool:
 
 
 def has_ended(record: RunRecord) -> bool:
-    """A local run is done when its Ray node is gone too."""
-    return record.is_over and (record.fleet is not None or record.released)
+    """A local run is done when its Ray node and its supervisor are gone too.
+
+    A script may go on to remove the state folder, or to end the container, as its next step.
+    """
+    if record.fleet is not None:
+        return record.is_over
+    return not record.needs_supervisor and not is_alive(record.supervisor)
 
 
 def stop(run: Run) -> RunRecord:

@@ -89,8 +89,8 @@ def test_local_training_needs_no_network_and_leaves_nothing_running(from_wheel):
     assert list(Path(result["checkpoint_dir"]).glob("global_step_4/critic/model_*.pt"))
     home = os.environ["CLUSTERCTL_HOME"]
     left = [
-        process.info["name"]
-        for process in psutil.process_iter(["name", "environ"])
+        process.info["cmdline"]
+        for process in psutil.process_iter(["cmdline", "environ"])
         if (process.info["environ"] or {}).get("CLUSTERCTL_HOME") == home
     ]
     assert left == []

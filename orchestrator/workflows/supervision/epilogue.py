@@ -42,6 +42,8 @@ def _notify(run: Run) -> None:
             return
         except Unreachable as error:
             trouble = error
+            if pause:
+                log.warning("%s; trying again in %d s", error, pause)
             time.sleep(pause)
     note(run, "webhook", f"the result was not delivered: {trouble}")
 
