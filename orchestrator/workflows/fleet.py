@@ -32,7 +32,7 @@ from orchestrator.render.text import host_path
 from orchestrator.store import fleets, generated
 from orchestrator.store.embedded_server import server_log_file
 from orchestrator.textfile import read_settings
-from orchestrator.workflows import doctor, inspection, ray_cluster, server, tasks
+from orchestrator.workflows import doctor, inspection, ray_cluster, server, supervisors, tasks
 from orchestrator.workflows.waiting import Wait
 
 if TYPE_CHECKING:
@@ -235,6 +235,7 @@ def down(fleet: Fleet | None, force: bool) -> None:
     """With no fleet, there may still be an embedded server from a `fleet up` that failed."""
     if fleet:
         _remove(fleet, force)
+        supervisors.see_off(fleet.name)
     if not any(other.server.embedded for other in fleets.all_fleets()):
         server.stop_embedded()
 

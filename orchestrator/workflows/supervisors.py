@@ -9,12 +9,12 @@ from orchestrator.clients.processes import held_back, is_alive, start_detached
 from orchestrator.errors import BadInput
 from orchestrator.run_record import RunRecord
 from orchestrator.store.home import home
-from orchestrator.store.runs import Run, run_names
+from orchestrator.store.runs import Run, all_runs, run_names
 from orchestrator.workflows.waiting import Wait
 
 log = logging.getLogger(__name__)
 STAND_BY = "--stand-by"
-_FIRST_LOOK_SECONDS = 40
+_FIRST_LOOK_SECONDS, _LEAVING_SECONDS = 40, 30
 
 
 def _process(run: Run, *flags: str) -> tuple[list[str], dict[str, str]]:
@@ -57,3 +57,18 @@ def current(run: Run) -> RunRecord:
         "%s has no supervisor, so this may be old; see %s", run.name, run.supervisor_log_file
     )
     return record
+
+
+def see_off(fleet: str) -> None:
+    """Waits for the supervisors of a fleet that is down. They leave by themselves."""
+    staying = [record for record in all_runs() if record.fleet == fleet]
+    for _ in Wait(_LEAVING_SECONDS, interval=0.1):
+        if not (staying := [record for record in staying if is_alive(record.supervisor)]):
+            return
+    for record in staying:
+        log_file = Run(record.name).supervisor_log_file
+        log.warning(
+            "the supervisor of %s has not left yet, as when --on-finish is slow; see %s",
+            record.name,
+            log_file,
+        )

@@ -1,15 +1,16 @@
-"""When a command that follows a run may return."""
+"""Commands that end a run or a fleet leave no supervisor behind."""
 
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
 from orchestrator.clients import webhook
-from orchestrator.clients.processes import identify
+from orchestrator.clients.processes import identify, is_alive
 from orchestrator.errors import Unreachable
-from orchestrator.workflows import follow
+from orchestrator.workflows import follow, supervisors
 from orchestrator.workflows.supervision import epilogue
 from orchestrator.workflows.supervision.on_this_machine import OnThisMachine
 from tests.builders import new_run
@@ -20,6 +21,15 @@ def supervisor():
     """A process that stays until its input is closed."""
     with subprocess.Popen([sys.executable, "-c", "open(0).read()"], stdin=subprocess.PIPE) as held:
         yield held
+
+
+@pytest.fixture
+def warnings(monkeypatch, caplog):
+    """A command that ran earlier in this process has turned the package's log away from pytest."""
+    for module in (epilogue, supervisors):
+        monkeypatch.setattr(module.log, "handlers", [caplog.handler])
+        monkeypatch.setattr(module.log, "propagate", False)
+    return caplog
 
 
 def test_a_local_run_ends_only_when_its_supervisor_has_left(supervisor):
@@ -40,19 +50,34 @@ def test_nobody_waits_for_the_idle_time_of_a_fleet(supervisor):
     assert follow.has_ended(run.read())
 
 
-def test_the_wait_for_a_webhook_is_explained(monkeypatch, caplog):
+def test_the_wait_for_a_webhook_is_explained(monkeypatch, warnings):
     def refuse(*_):
         raise Unreachable("the webhook answered with status 503")
 
     monkeypatch.setattr(webhook, "post", refuse)
     monkeypatch.setattr(time, "sleep", lambda _: None)
-    monkeypatch.setattr(epilogue.log, "handlers", [caplog.handler])
-    monkeypatch.setattr(epilogue.log, "propagate", False)
     run = new_run("a", notified=False)
     run.webhook_file.write_text("http://127.0.0.1:9/hook")
     epilogue.wind_up(run, OnThisMachine(run))
-    assert caplog.messages[:3] == [
+    assert warnings.messages[:3] == [
         f"the webhook answered with status 503; trying again in {pause} s" for pause in (2, 10, 60)
     ]
     assert "the result was not delivered" in run.read().events[-1].message
     assert follow.has_ended(run.read())
+
+
+def test_a_fleets_supervisors_are_seen_off(supervisor):
+    run = new_run("a", fleet="amd-fleet", supervisor=identify(supervisor.pid))
+    threading.Timer(0.3, supervisor.stdin.close).start()
+    supervisors.see_off("amd-fleet")
+    assert not is_alive(run.read().supervisor)
+
+
+def test_a_supervisor_that_stays_is_named_and_those_of_other_fleets_are_not(
+    supervisor, monkeypatch, warnings
+):
+    monkeypatch.setattr(supervisors, "_LEAVING_SECONDS", 0)
+    for name, fleet in (("a", "amd-fleet"), ("b", "other"), ("c", None)):
+        new_run(name, fleet=fleet, supervisor=identify(supervisor.pid))
+    supervisors.see_off("amd-fleet")
+    assert [each.partition(" has ")[0] for each in warnings.messages] == ["the supervisor of a"]
