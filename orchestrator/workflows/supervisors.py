@@ -62,13 +62,13 @@ def current(run: Run) -> RunRecord:
 def see_off(fleet: str) -> None:
     """Waits for the supervisors of a fleet that is down. They leave by themselves."""
     staying = [record for record in all_runs() if record.fleet == fleet]
-    for _ in Wait(_LEAVING_SECONDS, interval=0.1):
+    for wait in Wait(_LEAVING_SECONDS, interval=0.1):
         if not (staying := [record for record in staying if is_alive(record.supervisor)]):
             return
+        wait.report(f"waiting for the supervisor of {staying[0].name} to leave")
     for record in staying:
-        log_file = Run(record.name).supervisor_log_file
         log.warning(
-            "the supervisor of %s has not left yet, as when --on-finish is slow; see %s",
+            "the supervisor of %s has not left yet, as when --on-finish does not answer; "
+            "it leaves after its last try",
             record.name,
-            log_file,
         )
