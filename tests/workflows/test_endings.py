@@ -1,5 +1,6 @@
 """Commands that end a run or a fleet leave no supervisor behind."""
 
+import logging
 import subprocess
 import sys
 import threading
@@ -24,11 +25,12 @@ def supervisor():
 
 
 @pytest.fixture
-def warnings(monkeypatch, caplog):
-    """A command that ran earlier in this process has turned the package's log away from pytest."""
-    for module in (epilogue, supervisors):
-        monkeypatch.setattr(module.log, "handlers", [caplog.handler])
-        monkeypatch.setattr(module.log, "propagate", False)
+def said(monkeypatch, caplog):
+    """The package's log, the same whether or not a command has set it up in this process."""
+    log = logging.getLogger("orchestrator")
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    monkeypatch.setattr(log, "propagate", False)
+    caplog.set_level(logging.INFO, log.name)
     return caplog
 
 
@@ -50,7 +52,7 @@ def test_nobody_waits_for_the_idle_time_of_a_fleet(supervisor):
     assert follow.has_ended(run.read())
 
 
-def test_the_wait_for_a_webhook_is_explained(monkeypatch, warnings):
+def test_the_wait_for_a_webhook_is_explained(monkeypatch, said):
     def refuse(*_):
         raise Unreachable("the webhook answered with status 503")
 
@@ -59,7 +61,7 @@ def test_the_wait_for_a_webhook_is_explained(monkeypatch, warnings):
     run = new_run("a", notified=False)
     run.webhook_file.write_text("http://127.0.0.1:9/hook")
     epilogue.wind_up(run, OnThisMachine(run))
-    assert warnings.messages[:3] == [
+    assert said.messages[:3] == [
         f"the webhook answered with status 503; trying again in {pause} s" for pause in (2, 10, 60)
     ]
     assert "the result was not delivered" in run.read().events[-1].message
@@ -74,10 +76,12 @@ def test_a_fleets_supervisors_are_seen_off(supervisor):
 
 
 def test_a_supervisor_that_stays_is_named_and_those_of_other_fleets_are_not(
-    supervisor, monkeypatch, warnings
+    supervisor, monkeypatch, said
 ):
     monkeypatch.setattr(supervisors, "_LEAVING_SECONDS", 0)
     for name, fleet in (("a", "amd-fleet"), ("b", "other"), ("c", None)):
         new_run(name, fleet=fleet, supervisor=identify(supervisor.pid))
     supervisors.see_off("amd-fleet")
-    assert [each.partition(" has ")[0] for each in warnings.messages] == ["the supervisor of a"]
+    progress, warning = said.messages
+    assert progress == "waiting for the supervisor of a to leave"
+    assert warning.startswith("the supervisor of a has not left yet")
