@@ -15,7 +15,7 @@ nodes: 2
 fleets: [plain]
 image: lab/plain:1
 user: root
-resources: {cpu: "x86:2..", gpu: "MI325X:1"}
+resources: {cpu: "x86:2..", gpu: "MI325X:1", disk: "1GB.."}
 retry: {on_events: [interruption]}
 commands: [sleep 3600]
 """

@@ -10,8 +10,8 @@ from typing import Literal
 from pydantic import BaseModel, PrivateAttr
 from pydantic_core import to_json
 
-from orchestrator.hardware import GpuModel, gpu_by_pci_id
-from orchestrator.node.fabric import Fabric, plan_fabric, rdma_turned_off
+from orchestrator.hardware import GpuModel, gpu_by_pci_id, unlisted_gpu
+from orchestrator.node.fabric import HOST_MOUNT, Fabric, plan_fabric
 from orchestrator.node.health import Health
 from orchestrator.node.live import Live
 from orchestrator.node.probe import PROVIDER_DIRS, HostFacts, RdmaNic
@@ -21,8 +21,6 @@ DEFAULT_CHECKPOINT_DIR = "/checkpoints"
 DEFAULT_CACHE_DIR = "/var/cache/clusterctl"
 # Marks the tasks that clusterctl made, with a digest of their settings.
 FIT_TAG = "clusterctl_fit"
-# Where the sshd in each of dstack's containers listens.
-JOB_SSH_PORT = 10022
 
 
 def digest(value: object) -> str:
@@ -67,15 +65,26 @@ class Host(BaseModel):
         return sorted(self.fabric.rails, key=lambda nic: nic.pci.address)
 
     @property
+    def gpus(self) -> dict[str, GpuModel]:
+        """The Instinct GPUs, by PCI address."""
+        targets = self.facts.gpu_targets
+        found = {
+            gpu.address: gpu_by_pci_id(gpu.device)
+            or unlisted_gpu(gpu.device, targets.get(gpu.device), gpu.is_accelerator)
+            for gpu in self.facts.gpus
+        }
+        return {address: model for address, model in found.items() if model}
+
+    @property
     def gpu_models(self) -> list[GpuModel]:
         """One entry for each Instinct GPU."""
-        found = (gpu_by_pci_id(gpu.device) for gpu in self.facts.gpus)
-        return [model for model in found if model]
+        return list(self.gpus.values())
 
     @property
     def fingerprint(self) -> str:
         """Changes with a reboot, and with anything that the fabric's speed is known to rest on."""
-        parts = (self.facts.boot_id, self.address, len(self.gpu_models), self.fabric)
+        facts = self.facts
+        parts = (facts.boot_id, self.address, len(self.gpu_models), self.fabric, facts.site.digest)
         return digest(to_json(parts).decode())
 
 
@@ -133,7 +142,7 @@ class Cluster:
 
     @property
     def uses_rdma(self) -> bool:
-        return any(host.fabric.rails for host in self.hosts) and not rdma_turned_off(self.env)
+        return any(host.fabric.uses_rdma(self.env) for host in self.hosts)
 
     @property
     def provider_dirs(self) -> list[str]:
@@ -144,9 +153,37 @@ class Cluster:
         paths = [path for found in providers if found for path in (found.path, found.real_path)]
         return outermost({str(PurePosixPath(path).parent) for path in paths})
 
+    @property
+    def fabric_volumes(self) -> list[str]:
+        """What each container needs of its host for the fabric, as dstack's HOST:CONTAINER."""
+        paths = {*self.provider_dirs, *_mountable([host.facts.site.files for host in self.hosts])}
+        libraries = {host.facts.verbs_library for host in self.hosts}
+        if len(libraries) == 1 and any(host.fabric.provider for host in self.hosts):
+            paths |= libraries - {""}
+        # RCCL looks for this one at its own path.
+        configs = {host.facts.kernel_config for host in self.hosts}
+        settings = [{**host.fabric.env, **self.env} for host in self.hosts]
+        if len(configs) > 1:
+            needed = any(each.get("NCCL_DMABUF_ENABLE") == "1" for each in settings)
+            configs = {"/boot"} if needed else set()
+        return [
+            *(f"{path}:{HOST_MOUNT}{path}" for path in outermost(paths)),
+            *(f"{path}:{path}" for path in configs if path),
+        ]
+
     def __str__(self) -> str:
         hosts = "1 host" if self.nodes == 1 else f"{self.nodes} hosts"
         return f"{hosts} with {self.gpus_per_node} x {self.gpu.name}"
+
+
+def _mountable(files_by_host: Sequence[Sequence[str]]) -> set[str]:
+    """dstack makes a folder of a missing path, so of a file that a host lacks, take the folder."""
+    paths = {
+        path if all(path in own for own in files_by_host) else str(PurePosixPath(path).parent)
+        for files in files_by_host
+        for path in files
+    }
+    return paths - {"/"}
 
 
 def outermost(folders: set[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The AMD Instinct GPUs. Ids and marks are from AMD's system acceptance guide."""
+"""The AMD Instinct GPUs. Ids are from AMD's GPU operator, marks from its acceptance guide."""
 
 import re
 from collections.abc import Mapping
@@ -23,23 +23,33 @@ class GpuModel:
         return self.name.startswith("MI3") and self.name.endswith("X")
 
 
+# The physical function comes first, then its virtual function and any other variants.
 GPU_MODELS = (
-    GpuModel("MI100", ("738c",), "gfx908", {4: 72}),
-    GpuModel("MI210", ("740f",), "gfx90a", {4: 30, 8: 8}),
+    GpuModel("MI100", ("738c", "738e"), "gfx908", {4: 72}),
+    GpuModel("MI210", ("740f", "7410"), "gfx90a", {4: 30, 8: 8}),
     GpuModel("MI250", ("740c", "7408"), "gfx90a", {8: 125}),
     GpuModel("MI300A", ("74a0",), "gfx942", {4: 230}),
-    GpuModel("MI300X", ("74a1", "74b5"), "gfx942", {8: 304}),
-    GpuModel("MI308X", ("74a2",), "gfx942", {}),
+    GpuModel("MI300X", ("74a1", "74b5", "74a9", "74bd"), "gfx942", {8: 304}),
+    GpuModel("MI308X", ("74a2", "74b6", "74a8", "74bc"), "gfx942", {}),
     GpuModel("MI325X", ("74a5", "74b9"), "gfx942", {8: 304}),
-    GpuModel("MI350X", ("75a0",), "gfx950", {8: 350}),
-    GpuModel("MI355X", ("75a3",), "gfx950", {8: 350}),
+    GpuModel("MI350P", ("75a8", "75b8"), "gfx950", {}),
+    GpuModel("MI350X", ("75a0", "75b0"), "gfx950", {8: 350}),
+    GpuModel("MI355X", ("75a3", "75b3"), "gfx950", {8: 350}),
 )
+_CDNA_TARGET = re.compile(r"gfx9(08|0a|[4-9].)")
 _BY_NAME = {model.name: model for model in GPU_MODELS}
 _BY_PCI_ID = {pci_id: model for model in GPU_MODELS for pci_id in model.pci_ids}
 
 
 def gpu_by_pci_id(pci_id: str) -> GpuModel | None:
     return _BY_PCI_ID.get(pci_id)
+
+
+def unlisted_gpu(pci_id: str, target: str | None, is_accelerator: bool) -> GpuModel | None:
+    """An Instinct that is newer than this table, by what its driver and its PCI class say."""
+    if target and (is_accelerator or _CDNA_TARGET.fullmatch(target)):
+        return GpuModel(f"Instinct-{pci_id}", (pci_id,), target, {})
+    return None
 
 
 def gpu_named_in(text: str) -> GpuModel | None:

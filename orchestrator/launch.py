@@ -1,5 +1,6 @@
 """What passes between the workflows and a training framework."""
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,8 @@ from typing import Literal
 
 from orchestrator.node.checkpoint_files import Listing
 from orchestrator.recipe import Recipe
+
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Request:
     eval_data: Source | None = None
     # The recipe's own files.
     files: Source | None = None
+    # These are None for a local run.
+    image: str | None = None
+    gpu_name: str | None = None
 
     @property
     def total_gpus(self) -> int:
@@ -64,6 +70,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """Of one GPU: the estimate of what the job needs, and what there is. None where unknown."""
+
+    needed_bytes: int | None = None
+    gpu_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Launch:
     # A job that checks the command and readies the nodes, and then the trainer itself.
     prepare: list[str]
@@ -76,6 +90,8 @@ class Launch:
     python_path: Sequence[str] = ()
     working_dir: str | None = None
     notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    memory: Memory = Memory()
     on_gpus: bool = True
     # In steps; None for never.
     save_every: int | None = None

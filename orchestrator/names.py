@@ -1,4 +1,4 @@
-"""The names that dstack allows, and those that mark a secret."""
+"""The names that dstack allows."""
 
 import re
 
@@ -14,12 +14,3 @@ def mend_name(name: str) -> str:
     stem = re.sub(r"(\.dstack)?\.ya?ml$", "", name.lower())
     mended = re.sub(r"[^a-z0-9]+", "-", stem).strip("-")[:LONGEST_FLEET_NAME]
     return mended if is_dstack_name(mended) else f"fleet-{mended}"[:LONGEST_FLEET_NAME]
-
-
-_SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE)_?KEY)($|_)", re.I
-)
-
-
-def looks_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))

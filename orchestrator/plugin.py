@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import os
 import zlib
 from typing import Any
 
@@ -16,12 +17,10 @@ from orchestrator.render.bundle import bundle
 
 log = get_plugin_logger(__name__)
 _CODE = "CLUSTERCTL_CODE"
-# Optional, or dstack would rule out the back ends that cannot mount a host's folder.
-_MOUNT = {
-    "instance_path": PROVIDER_DIRS[0],
-    "path": HOST_MOUNT + PROVIDER_DIRS[0],
-    "optional": True,
-}
+# In the server's environment: the host paths that hold the site's settings, separated by ":".
+_SITE_PATHS = "CLUSTERCTL_SITE_PATHS"
+# The hosts are not known yet, and dstack would make a folder of an /etc/rccl.conf that is missing.
+_FOLDERS_OF_EVERY_HOST = "/etc:/boot"
 # A plugin cannot upload files, so the code travels in a variable.
 _UNPACK = f'import base64, os, zlib; exec(zlib.decompress(base64.b64decode(os.environ["{_CODE}"])))'
 _COMMAND = (
@@ -40,6 +39,20 @@ class Rejected(ValueError):
 def _code() -> str:
     program = bundle("load", "exports") + ".print_exports()"
     return base64.b64encode(zlib.compress(program.encode())).decode()
+
+
+def _mounts() -> list[dict[str, object]]:
+    site_paths = os.environ.get(_SITE_PATHS, _FOLDERS_OF_EVERY_HOST).split(":")
+    return [
+        {
+            "instance_path": path,
+            # RCCL looks for the kernel's config at its own path.
+            "path": path if f"{path}/".startswith("/boot/") else HOST_MOUNT + path,
+            # Or dstack would rule out the back ends that cannot mount a host's folder.
+            "optional": True,
+        }
+        for path in dict.fromkeys([PROVIDER_DIRS[0], *filter(None, site_paths)])
+    ]
 
 
 def with_fabric(spec: RunSpec) -> RunSpec:
@@ -70,11 +83,10 @@ def with_fabric(spec: RunSpec) -> RunSpec:
     for part in on_amd:
         part.commands = [_COMMAND, *(each for each in part.commands if each != _COMMAND)]
     config.env[_CODE] = _code()
-    if _MOUNT["path"] not in [volume["path"] for volume in plain["volumes"]]:
-        # By way of a task, since the mount's own class is private to dstack.
-        config.volumes += (
-            type(config).model_validate({"commands": [":"], "volumes": [_MOUNT]}).volumes
-        )
+    taken = [volume["path"] for volume in plain["volumes"]]
+    mounts = [mount for mount in _mounts() if mount["path"] not in taken]
+    # By way of a task, since the mount's own class is private to dstack.
+    config.volumes += type(config).model_validate({"commands": [":"], "volumes": mounts}).volumes
     return changed
 
 

@@ -12,7 +12,6 @@ from orchestrator.textfile import load_model, read_settings
 _PACKAGE = Path(__file__).parent
 _SUFFIXES = (".yml", ".yaml")
 _APPENDED = ("overrides", "local_overrides", "files")
-_FABRIC = ("NCCL_IB_", "NCCL_NET", "NCCL_SOCKET_", "NCCL_CROSS_NIC", "GLOO_", "HSA_", "LD_PRELOAD")
 _INPUTS = ("model", "data", "eval_data")
 
 
@@ -74,6 +73,8 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     """In the trainer's own syntax: KEY=VALUE, or --flag VALUE."""
     local_overrides: list[str] = []
     """Applied after `overrides` with --local."""
+    toy_overrides: list[str] = []
+    """For verl: applied after those when the model and the data are generated. Not inherited."""
     command: list[Text] = []
     """With `framework: command`: the program and its arguments."""
     launch: Literal["ray", "each-node"] = "each-node"
@@ -84,20 +85,22 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     @model_validator(mode="before")
     @classmethod
     def _drop_emptied(cls, values: dict[str, object]) -> dict[str, object]:
-        """A list whose entries are all commented out reads as null."""
-        lists = (*_APPENDED, "env", "gpu_targets", "model_flags", "command")
-        return {key: each for key, each in values.items() if each is not None or key not in lists}
+        """An empty text, and a list whose entries are all commented out, read as null."""
+        lists = (*_APPENDED, "toy_overrides", "env", "gpu_targets", "model_flags", "command")
+        keys = (*lists, "description")
+        return {key: each for key, each in values.items() if each is not None or key not in keys}
 
     _files_folder: Path = PrivateAttr(Path())
+    _added_overrides: list[str] = PrivateAttr([])
+
+    @property
+    def added_overrides(self) -> list[str]:
+        """Those that were written on top of the recipe that this one extends."""
+        return self._added_overrides
 
     @property
     def files_folder(self) -> Path:
         return self._files_folder
-
-    @property
-    def fabric_env(self) -> dict[str, str]:
-        """What it sets in discovery's place. That counts as --env does, also for the check."""
-        return {name: value for name, value in self.env.items() if name.startswith(_FABRIC)}
 
     def image_for(self, gpu_target: str) -> str | None:
         if isinstance(self.image, dict):
@@ -136,8 +139,9 @@ def load_recipe(name: str) -> Recipe:
         stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in path.stem)
         values["name"] = stem.strip("-")[:48] or "run"
     folder = values.pop("files_folder", path.parent)
+    added = values.pop("added_overrides", [])
     recipe = Recipe(**values)
-    recipe._files_folder = folder
+    recipe._files_folder, recipe._added_overrides = folder, added
     if not recipe.framework:
         raise BadInput(f"{path} names no framework", "add `extends: NAME`, or `framework:`")
     return recipe
@@ -165,9 +169,12 @@ def _values(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     # What was said of one image does not hold for another.
     for key in ("name", *(("gpu_targets", "framework_version") if "image" in own else ())):
         base.pop(key, None)
+    # They would outrank this file's own overrides.
+    base.pop("toy_overrides", None)
     if "data" in own:
         base.pop("most_rows", None)
     appended = {key: [*base.get(key, []), *own.get(key, [])] for key in _APPENDED}
+    appended["added_overrides"] = [*base.get("added_overrides", []), *recipe.overrides]
     return base | own | appended | {"env": base.get("env", {}) | own.get("env", {})}
 
 

@@ -99,6 +99,8 @@ class RunRecord(BaseModel):
     step: int | None = None
     total_steps: int | None = None
     recent_rewards: list[float] = []
+    # The first validation score and the latest, by step.
+    validations: dict[int, float] = {}
     loss: float | None = None
     tokens_per_gpu_second: float | None = None
     seconds_left: float | None = None
@@ -122,6 +124,8 @@ class RunRecord(BaseModel):
     hosts: list[str] = []
     checkpoints_shared: bool = False
     image: str | None = None
+    # What that name meant at the first attempt, which every later one uses too.
+    image_digests: list[str] = []
     metrics_url: str | None = None
     # A run on this machine.
     dashboard_port: int | None = None
@@ -154,7 +158,7 @@ class RunRecord(BaseModel):
             *("name", "recipe", "framework", "state", "reason", "created", "ended", "step"),
             *("total_steps", "tokens_per_gpu_second", "seconds_left", "recent_rewards", "events"),
             *("checkpoint_dir", "checkpoint_step", "fleet", "hosts", "image", "metrics_url"),
-            *("out_of_contact", "loss"),
+            *("out_of_contact", "loss", "image_digests"),
         }
         return self.model_dump(mode="json", include=shown) | {
             "reward": self.reward,

@@ -4,7 +4,8 @@ description: GRPO on GSM8K, five answers a prompt and no critic, Qwen2.5-7B-Inst
 framework: verl
 
 image: rocm/verl:verl-0.7.1.amd0_rocm7.0.2_ubuntu22.04_py3.12_vllm0.20.2
-framework_version: "0.7"
+# Despite its tag, the image holds AMD's branch of this version.
+framework_version: 0.8.0.dev
 gpu_targets: [gfx942, gfx950]
 
 model: Qwen/Qwen2.5-7B-Instruct
@@ -21,6 +22,7 @@ overrides:
   - data.train_batch_size=1024
   - data.max_prompt_length=1024
   - data.max_response_length=1024
+  - data.filter_overlong_prompts=True
   - actor_rollout_ref.model.enable_gradient_checkpointing=True
   - actor_rollout_ref.actor.optim.lr=1e-6
   - actor_rollout_ref.actor.ppo_mini_batch_size=256
@@ -53,3 +55,21 @@ local_overrides:
   - trainer.save_freq=4
   - trainer.test_freq=4
   - trainer.total_training_steps=4
+
+# With --local and neither --model nor --data: what makes the tiny model learn in a few steps.
+toy_overrides:
+  # One seed for the model's weights, the order of the problems and the sampling.
+  - data.seed=0
+  - actor_rollout_ref.rollout.seed=${data.seed}
+  - data.max_response_length=6
+  - actor_rollout_ref.rollout.n=8
+  - actor_rollout_ref.actor.optim.lr=1e-3
+  # At a constant rate this high, it can unlearn the sums.
+  - actor_rollout_ref.actor.optim.lr_scheduler_type=cosine
+  # For speed: one pass a batch, nothing computed twice, and no bfloat16, which most CPUs emulate.
+  - actor_rollout_ref.actor.use_dynamic_bsz=True
+  - actor_rollout_ref.model.enable_gradient_checkpointing=False
+  - ++actor_rollout_ref.actor.fsdp_config.mixed_precision.param_dtype=fp32
+  - trainer.val_before_train=True
+  - trainer.test_freq=2
+  - trainer.total_training_steps=12

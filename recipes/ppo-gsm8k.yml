@@ -4,7 +4,8 @@ description: PPO with a critic on GSM8K, Qwen2.5-7B-Instruct, vLLM rollout
 framework: verl
 
 image: rocm/verl:verl-0.7.1.amd0_rocm7.0.2_ubuntu22.04_py3.12_vllm0.20.2
-framework_version: "0.7"
+# Despite its tag, the image holds AMD's branch of this version.
+framework_version: 0.8.0.dev
 gpu_targets: [gfx942, gfx950]
 
 model: Qwen/Qwen2.5-7B-Instruct
@@ -16,11 +17,11 @@ env:
   TOKENIZERS_PARALLELISM: "false"
 
 # clusterctl adds the model, the data, the cluster's size and the checkpoint folder.
-# The critic's two offload switches stay at their default, False: verl 0.8 renamed them.
 overrides:
   - data.train_batch_size=1024
   - data.max_prompt_length=1024
   - data.max_response_length=1024
+  - data.filter_overlong_prompts=True
   - actor_rollout_ref.model.enable_gradient_checkpointing=True
   - actor_rollout_ref.actor.optim.lr=1e-6
   - actor_rollout_ref.actor.ppo_mini_batch_size=256
@@ -30,10 +31,11 @@ overrides:
   - actor_rollout_ref.rollout.name=vllm
   - actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu=16
   - actor_rollout_ref.rollout.tensor_model_parallel_size=2
-  - actor_rollout_ref.rollout.gpu_memory_utilization=0.9
+  - actor_rollout_ref.rollout.gpu_memory_utilization=0.6
   - critic.optim.lr=1e-5
   - critic.model.use_remove_padding=True
-  - critic.model.enable_gradient_checkpointing=False
+  - critic.model.enable_gradient_checkpointing=True
+  # verl ignores this size, so clusterctl turns it into critic.ppo_max_token_len_per_gpu.
   - critic.ppo_micro_batch_size_per_gpu=8
   # These three take effect only with algorithm.use_kl_in_reward=True.
   - actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu=16
@@ -56,3 +58,26 @@ local_overrides:
   - trainer.save_freq=4
   - trainer.test_freq=4
   - trainer.total_training_steps=4
+
+# With --local and neither --model nor --data: what makes the tiny model learn in a few steps.
+toy_overrides:
+  # One seed for the model's weights, the order of the problems, the sampling and the critic's head.
+  - data.seed=0
+  - actor_rollout_ref.rollout.seed=${data.seed}
+  - critic.fsdp.seed=${data.seed}
+  - critic.fsdp.full_determinism=True
+  - data.max_response_length=6
+  - actor_rollout_ref.rollout.n=4
+  - actor_rollout_ref.actor.optim.lr=1e-3
+  # At a constant rate this high, it can unlearn the sums.
+  - actor_rollout_ref.actor.optim.lr_scheduler_type=cosine
+  - critic.optim.lr=1e-3
+  # For speed: one pass a batch, nothing computed twice, and no bfloat16, which most CPUs emulate.
+  - actor_rollout_ref.actor.use_dynamic_bsz=True
+  - actor_rollout_ref.model.enable_gradient_checkpointing=False
+  - critic.model.enable_gradient_checkpointing=False
+  - ++actor_rollout_ref.actor.fsdp_config.mixed_precision.param_dtype=fp32
+  - ++critic.fsdp.mixed_precision.param_dtype=fp32
+  - trainer.val_before_train=True
+  - trainer.test_freq=2
+  - trainer.total_training_steps=12

@@ -7,13 +7,16 @@ fleets:
 ports:
   - 8265
 
+# clusterctl pulls this on the hosts first, and gives dstack a local name for that digest.
 # With `user` and a CPU architecture given, dstack need not ask the image's registry.
 image: rocm/verl:verl-0.7.1.amd0_rocm7.0.2_ubuntu22.04_py3.12_vllm0.20.2
 user: root
+
+# By default dstack asks for 100 GB of disk, free when the host was registered.
 resources:
   cpu: x86:2..
   gpu: MI325X:8
-  shm_size: 128GB
+  disk: 1GB..
 
 # Each node finds its NCCL_IB_HCA, NCCL_IB_GID_INDEX, NCCL_SOCKET_IFNAME and LD_PRELOAD
 # when it starts. To set one here instead, also list its name in CLUSTERCTL_KEEP.
@@ -23,6 +26,7 @@ env:
   RAY_EXPERIMENTAL_NOSET_HIP_VISIBLE_DEVICES: '1'
   RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES: '1'
   RAY_DEDUP_LOGS: '0'
+  RAY_process_group_cleanup_enabled: 'true'
   HF_HOME: /var/cache/clusterctl/huggingface
   GPU_MAX_HW_QUEUES: '2'
   TORCH_NCCL_HIGH_PRIORITY: '1'
@@ -30,7 +34,7 @@ env:
   RAY_AUTH_TOKEN: ${{ secrets.clusterctl_mi325x__RAY_AUTH_TOKEN }}
   HF_TOKEN: ${{ secrets.clusterctl_mi325x__HF_TOKEN }}
 
-# The host's RDMA provider library is preloaded from under /mnt/host.
+# The host's RDMA provider library and RCCL settings are read under /mnt/host.
 volumes:
   - /usr/local/lib:/mnt/host/usr/local/lib
   - /checkpoints:/checkpoints
@@ -45,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: b465d4204f806442
-# clusterctl-seal v1 32ebcd9c7eb47509
+  clusterctl_fit: b4528fc03269c6cd
+# clusterctl-seal v1 0e2246dd29857fee

@@ -6,19 +6,23 @@ fleets:
   - mi325x
 stop_criteria: master-done
 
+# clusterctl pulls this on the hosts first, and gives dstack a local name for that digest.
 # With `user` and a CPU architecture given, dstack need not ask the image's registry.
 image: rocm/dev-ubuntu-24.04:7.0.2-complete
 user: root
+
+# By default dstack asks for 100 GB of disk, free when the host was registered.
 resources:
   cpu: x86:2..
   gpu: MI325X:8
+  disk: 1GB..
 
 # Each node finds its NCCL_IB_HCA, NCCL_IB_GID_INDEX, NCCL_SOCKET_IFNAME and LD_PRELOAD
 # when it starts. To set one here instead, also list its name in CLUSTERCTL_KEEP.
 env:
   RCCL_TESTS_CACHE: /var/cache/clusterctl/rccl-tests/21dec3d3be405642
 
-# The host's RDMA provider library is preloaded from under /mnt/host.
+# The host's RDMA provider library and RCCL settings are read under /mnt/host.
 volumes:
   - /usr/local/lib:/mnt/host/usr/local/lib
   - /var/cache/clusterctl:/var/cache/clusterctl
@@ -32,5 +36,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 3ed65f34030667a2
-# clusterctl-seal v1 db09631e30100d30
+  clusterctl_fit: aa65540e0d679b18
+# clusterctl-seal v1 ee6160e387e0cd08

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from orchestrator.cli.main import run
 
 CHECKOUT = Path(__file__).parent.parent
+HUB_VARIABLES = ("HF_TOKEN", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME")
 
 settings.register_profile(
     "seeded",
@@ -21,7 +22,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-LONGEST_FIRST = ("test_recovery.py", "test_training.py", "test_recipes.py", "test_isolation.py")
+LONGEST_FIRST = (
+    "test_recovery.py",
+    "test_training.py",
+    "test_containers.py",
+    "test_recipes.py",
+    "test_isolation.py",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -55,7 +62,7 @@ def shared(path):
 def own_home(tmp_path, monkeypatch):
     """No test sees the developer's state, keys or secrets, or writes into the checkout."""
     for name in list(os.environ):
-        if name.startswith(("DSTACK_", "RAY_", "WANDB_")) or name == "HF_TOKEN":
+        if name.startswith(("DSTACK_", "RAY_", "WANDB_")) or name in HUB_VARIABLES:
             monkeypatch.delenv(name)
     for folder in ("home", "work"):
         (tmp_path / folder).mkdir()

@@ -6,6 +6,7 @@ from orchestrator.plugin import ClusterctlPlugin
 from tests.lint.test_lint import guide_files
 
 AMD = {"gpu": "MI300X:8"}
+LIBRARIES = "/usr/local/lib:/mnt/host/usr/local/lib"
 TASK = {"type": "task", "nodes": 2, "image": "a/b:1", "commands": ["train"], "resources": AMD}
 GROUPS = {
     "type": "task",
@@ -18,6 +19,11 @@ GROUPS = {
 
 def spec_of(config):
     return RunSpec.model_validate({"configuration": config})
+
+
+def mounts_of(spec):
+    assert all(mount.optional for mount in spec.configuration.volumes)
+    return [f"{mount.instance_path}:{mount.path}" for mount in spec.configuration.volumes]
 
 
 def applied(spec):
@@ -33,8 +39,15 @@ def test_the_result_is_valid_and_a_second_pass_changes_nothing(config):
     once = applied(spec)
     assert spec == spec_of(config) != once
     assert RunSpec.model_validate_json(once.model_dump_json()) == once == applied(once)
-    (mount,) = once.configuration.volumes
-    assert (mount.path, mount.optional) == ("/mnt/host/usr/local/lib", True)
+    assert mounts_of(once) == [LIBRARIES, "/etc:/mnt/host/etc", "/boot:/boot"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "mounts"), [("", []), ("/etc/rccl.conf", ["/etc/rccl.conf:/mnt/host/etc/rccl.conf"])]
+)
+def test_the_servers_owner_can_narrow_what_is_mounted(monkeypatch, paths, mounts):
+    monkeypatch.setenv("CLUSTERCTL_SITE_PATHS", paths)
+    assert mounts_of(applied(spec_of(TASK))) == [LIBRARIES, *mounts]
 
 
 def test_only_groups_on_amd_gpus_get_the_command():

@@ -3,7 +3,7 @@ name: ray
 nodes: 2
 image: lab/scripted:1
 user: root
-resources: {cpu: "x86:2..", gpu: "MI325X:1"}
+resources: {cpu: "x86:2..", gpu: "MI325X:1", disk: "1GB.."}
 ports: [8265]
 volumes: ["/usr/local/lib:/mnt/host/usr/local/lib", "/checkpoints:/checkpoints", "/shared:/shared"]
 env: [RAY_AUTH_MODE=disabled, PYTHONUNBUFFERED=1, NCCL_IB_HCA==bnxt_re0, NCCL_IB_GID_INDEX=3]

@@ -112,7 +112,7 @@ def _next_step(report: "CheckReport") -> str:
     if 0 < len(bad) < len(report.hosts):
         without = " ".join(f"--exclude {name}" for name in bad)
         return (
-            f"mend that and check again, or train without it: clusterctl submit ppo-gsm8k {without}"
+            f"fix that and check again, or train without it: clusterctl submit ppo-gsm8k {without}"
         )
     return f"clusterctl doctor; read {report.log_file}"
 
@@ -163,6 +163,7 @@ def report_json(report: "CheckReport") -> dict[str, Any]:
     return {
         "verdict": judgement.verdict,
         "reasons": judgement.reasons,
+        "warnings": judgement.warnings,
         "rows": rows,
         "peak_busbw": max(out_of_place, default=None),
         "judged_busbw": judgement.busbw,
@@ -172,6 +173,7 @@ def report_json(report: "CheckReport") -> dict[str, Any]:
         "ranks": judgement.ranks,
         "nodes": judgement.nodes,
         "transport": judgement.transport,
+        "gpudirect_off": [{**asdict(each), "fix": each.fix} for each in judgement.gpudirect_off],
         "bad_hosts": judgement.bad_hosts,
         "culprits": [asdict(each) for each in report.isolation.culprits],
         "measurements": [
@@ -189,7 +191,13 @@ def print_report(report: "CheckReport") -> None:
 
     judgement = report.judgement
     label = judgement.verdict.upper()
-    lines = list(judgement.reasons)
+    warning = paint("warning:", "yellow")
+    lines = [
+        f"{warning} {reason}"
+        if reason in judgement.warnings and not judgement.only_slow
+        else reason
+        for reason in judgement.reasons
+    ]
     if judgement.threshold:
         lines.append(f"threshold: {judgement.threshold.busbw:g} GB/s, {judgement.threshold.source}")
     facts = {
@@ -216,6 +224,15 @@ def print_report(report: "CheckReport") -> None:
             ],
             right=True,
         )
-    for fix in dict.fromkeys(f"{each.host}: {each.fix}" for each in report.isolation.culprits):
-        print(f"fix: {fix}")
+    _print_fixes(report)
     print_diagnoses(report.diagnoses, sys.stdout)
+
+
+def _print_fixes(report: "CheckReport") -> None:
+    fixes = [(each.fix, each.host) for each in report.isolation.culprits]
+    fixes += [(each.fix, each.host) for each in report.judgement.gpudirect_off]
+    hosts_by_fix: dict[str, list[str]] = {}
+    for fix, host in dict.fromkeys(fixes):
+        hosts_by_fix.setdefault(fix, []).append(host)
+    for fix, hosts in hosts_by_fix.items():
+        print(f"fix: {', '.join(hosts)}: {fix}")

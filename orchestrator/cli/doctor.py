@@ -90,5 +90,5 @@ def _print(found: "Examination", faulty: list[str]) -> None:
                 )
                 print(f"  {label} {finding.message}\n    fix: {finding.fix}")
         print("  a job here gets:")
-        for name, value in {**host.fabric.env, **found.env}.items():
-            print(f"    {name}={value}")
+        for name, setting in host.fabric.settings(found.env).items():
+            print(f"    {name}={setting.value}  ({setting.source})")

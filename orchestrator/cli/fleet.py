@@ -92,9 +92,9 @@ def down(
 def describe_rails(host: "Host") -> str:
     from orchestrator.node.probe import NIC_DRIVERS
 
-    rails = [nic for nic in host.fabric.rails if nic.active]
+    rails, count = host.fabric.live_rails, host.fabric.rail_count
     if not rails:
-        return "none"
+        return f"0 of {count} NICs working" if count else "none"
     rates = "/".join(f"{rate:g}" for rate in sorted({nic.rate_gbps for nic in rails}))
     return f"{len(rails)} x {NIC_DRIVERS[rails[0].pci.vendor]}, {rates} Gb/s"
 
@@ -105,6 +105,7 @@ def describe_gpus(host: "Host") -> str:
 
 def host_json(host: "Host", overrides: Mapping[str, str]) -> dict[str, Any]:
     models, fabric = host.gpu_models, host.fabric
+    settings = fabric.settings(overrides)
     return {
         "name": host.name,
         "address": host.address,
@@ -125,7 +126,8 @@ def host_json(host: "Host", overrides: Mapping[str, str]) -> dict[str, Any]:
             for nic in host.facts.rdma_nics
         ],
         "provider": fabric.provider and fabric.provider.path,
-        "env": {**fabric.env, **overrides},
+        "env": {name: each.value for name, each in settings.items()},
+        "env_sources": {name: each.source for name, each in settings.items()},
     }
 
 

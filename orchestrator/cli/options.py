@@ -11,7 +11,6 @@ from orchestrator.cli import completion
 if TYPE_CHECKING:
     from orchestrator.hosts.inventory import Inventory
     from orchestrator.planning.placement import Placement
-    from orchestrator.recipe import Recipe
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 DryRun = Annotated[
@@ -74,7 +73,9 @@ Exclude = Annotated[
         autocompletion=completion.hosts,
     ),
 ]
-SkipCheck = Annotated[bool, Option("--skip-check", help="Go on even if the fabric is faulty.")]
+SkipCheck = Annotated[
+    bool, Option("--skip-check", help="Go on even if the fabric or a GPU is faulty or in use.")
+]
 RunName = Annotated[
     str | None,
     Argument(metavar="[RUN]", help="Default: the newest run.", autocompletion=completion.runs),
@@ -111,13 +112,11 @@ def placement(
     env: list[str] | None,
     exclude: list[str] | None,
     checkpoint_dir: str | None = None,
-    recipe: "Recipe | None" = None,
 ) -> "Placement":
     from orchestrator.planning.placement import Placement
     from orchestrator.render.text import parse_env
 
-    variables = (recipe.fabric_env if recipe else {}) | parse_env(env or [])
-    return Placement(fleet, nodes, gpu, checkpoint_dir, variables, host_names(exclude))
+    return Placement(fleet, nodes, gpu, checkpoint_dir, parse_env(env or []), host_names(exclude))
 
 
 def host_names(words: list[str] | None) -> list[str]:

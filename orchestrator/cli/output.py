@@ -70,12 +70,20 @@ def write_result(path: Path, text: str) -> None:
     print(f"wrote {path}", file=sys.stderr)
 
 
-def print_dry_run(files: Mapping[str, str], as_json: bool, command: Sequence[str] = ()) -> None:
+def print_dry_run(
+    files: Mapping[str, str],
+    as_json: bool,
+    command: Sequence[str] = (),
+    prepare: Sequence[str] = (),
+    facts: Mapping[str, object] | None = None,
+) -> None:
+    """`facts` are further keys for JSON, of which the log has told already."""
     from orchestrator.store.generated import sealed
 
     files = sealed(files)
     if as_json:
-        print_json({"files": files} | ({"command": command} if command else {}))
+        of_job = {"command": command, "prepare": prepare} if command else {}
+        print_json({"files": files, **of_job, **(facts or {})})
         return
     scripts = [path for path in files if not path.endswith(".yml")]
     for path, text in files.items():
@@ -85,7 +93,13 @@ def print_dry_run(files: Mapping[str, str], as_json: bool, command: Sequence[str
         folder = scripts[0].rpartition("/")[0]
         print(f"# ---- {folder}/: {len(scripts)} files that the tasks run; --json has their text\n")
     if command:
-        print("# ---- the trainer's command")
         from orchestrator.render.text import shell_lines
 
+        print("# ---- what prepares the nodes")
+        arguments = list(command[3:])
+        if arguments and list(prepare[-len(arguments) :]) == arguments:
+            print(shell_lines(prepare[: -len(arguments)]) + "  # and the trainer's arguments\n")
+        else:
+            print(shell_lines(prepare) + "\n")
+        print("# ---- the trainer's command")
         print(shell_lines(command))

@@ -45,7 +45,7 @@ def up(
     from orchestrator.workflows import ray_cluster
 
     recipe = load_recipe(recipe_name)
-    where = options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir, recipe)
+    where = options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir)
     if dry_run:
         print_dry_run(training_task.dry_run(where, recipe, image, secrets or []), json)
         return

@@ -39,7 +39,7 @@ def _trend(rewards: Sequence[float]) -> str:
 
 def _gpus(use: "Sequence[GpuUse]") -> str:
     if not use:
-        return "no sample yet"
+        return "no sample (dstack takes them with the image's amd-smi, and needs cgroup v2)"
     percents, memory = [gpu.percent for gpu in use], max(gpu.memory_bytes or 0 for gpu in use)
     busy = f"GPUs {statistics.mean(percents):.0f}% busy (the least {min(percents):.0f}%)"
     return f"{busy}, up to {memory / 2**30:.0f} GiB in use"
@@ -56,6 +56,9 @@ def _details(record: "RunRecord") -> dict[str, str | None]:
         if record.out_of_contact and not record.is_over
         else None,
         "reward": _trend(record.recent_rewards) if record.recent_rewards[1:] else None,
+        "validation": ", ".join(
+            f"{score:.3f} at step {step}" for step, score in record.validations.items()
+        ),
         "throughput": f"{speed:,.0f} tokens/s/GPU" if speed else None,
         "time left": format_duration(left) if left else None,
         "restarts": f"{sum(bool(each.fault) for each in record.history[:-1])}"

@@ -1,5 +1,6 @@
 """`submit` and `resume`."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -85,7 +86,7 @@ def submit(
         recipe=loaded,
         overrides=overrides or [],
         name=name,
-        where=options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir, loaded),
+        where=options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir),
         image=image,
         model=model,
         data=data,
@@ -101,7 +102,9 @@ def submit(
     )
     if dry_run:
         plan, files = plan_dry_run(submission)
-        print_dry_run(files, json, plan.launch.command)
+        launch = plan.launch
+        facts = {"notes": [*launch.notes, *launch.warnings], "memory": asdict(launch.memory)}
+        print_dry_run(files, json, launch.command, launch.prepare, facts)
         return
     from orchestrator.workflows import gate, train
 

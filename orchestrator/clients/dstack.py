@@ -22,6 +22,10 @@ from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.node.command_node import SUPERVISED
 from orchestrator.textfile import decode, strip_colours
 
+_REQUEST_SECONDS, _PAGE = 120, 100
+# Keeps the user's name for the image, where dstack is given the hosts' own.
+_IMAGE_VARIABLE = "CLUSTERCTL_IMAGE"
+
 
 @dataclass(frozen=True)
 class Instance:
@@ -41,10 +45,13 @@ class GpuUse:
 
 @dataclass(frozen=True)
 class Job:
+    # Also a label of its container.
+    id: str
     rank: int
     hostname: str | None
     status: str
     problem: str | None
+    failed_by_itself: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,8 @@ class TaskState:
     tags: Mapping[str, str]
     variables: Sequence[str]
     jobs: Sequence[Job]
+    # The hosts' own name for the image, where clusterctl pulled it.
+    local_image: str | None = None
 
     @property
     def is_up(self) -> bool:
@@ -72,6 +81,7 @@ class Dstack:
         self._project = credentials.project
         self._client = Client.from_config(credentials.project, credentials.url, credentials.token)
         self._api = self._client.client
+        dstack_internal.limit_requests(self._api, _REQUEST_SECONDS)
 
     @contextlib.contextmanager
     def _asking(self, purpose: str) -> Iterator[None]:
@@ -110,6 +120,14 @@ class Dstack:
             )
         return found
 
+    def is_deleting(self, fleet_name: str) -> bool:
+        with self._asking("show the fleet"):
+            try:
+                fleet = self._api.fleets.get(self._project, fleet_name)
+            except ResourceNotExistsError:
+                return False
+        return bool(fleet.status.value in ("terminating", "terminated"))
+
     def apply_fleet(self, text: str) -> None:
         config = yaml.safe_load(text)
         for host in config["ssh_config"]["hosts"]:
@@ -137,10 +155,12 @@ class Dstack:
         with self._asking("delete the fleet"):
             self._api.fleets.delete(self._project, [name])
 
-    def start_task(self, path: Path) -> TaskState | None:
+    def start_task(self, path: Path, local_image: str | None) -> TaskState | None:
         """None when too few of the fleet's hosts are free."""
         config = yaml.safe_load(path.read_text())
         config["env"][SUPERVISED] = "1"
+        if local_image:
+            config["env"][_IMAGE_VARIABLE], config["image"] = config["image"], local_image
         task = Task.model_validate(config)
         with self._asking(f"start {task.name}"):
             plan = self._client.runs.get_run_plan(task, configuration_path=str(path))
@@ -156,8 +176,17 @@ class Dstack:
                 return None
 
     def active_tasks(self, fleet_name: str) -> list[TaskState]:
+        runs: list[Any] = []
+        after: dict[str, Any] = {}
         with self._asking("list the runs"):
-            runs = self._api.runs.list(project_name=self._project, repo_id=None, only_active=True)
+            while True:
+                page = self._api.runs.list(
+                    self._project, repo_id=None, only_active=True, limit=_PAGE, **after
+                )
+                runs += page
+                if len(page) < _PAGE:
+                    break
+                after = {"prev_submitted_at": page[-1].submitted_at, "prev_run_id": page[-1].id}
         return [task for task in map(_task_state, runs) if task.fleet_name == fleet_name]
 
     def stop_task(self, name: str, abort: bool) -> None:
@@ -213,27 +242,39 @@ class Dstack:
         return f"{self.credentials.url.rstrip('/')}/projects/{self._project}/runs/{task.id}/metrics"
 
 
+def _problem(submission: Any) -> str | None:
+    if submission.exit_status == -1:  # Go's status for it
+        return "ended by a signal"
+    if submission.exit_status:
+        return f"exit status {submission.exit_status}"
+    reason: str | None = submission.termination_reason_message or submission.termination_reason
+    return reason
+
+
 def _task_state(run: Any) -> TaskState:
     jobs = []
     for job in run.jobs:
         last = job.job_submissions[-1]
-        problem = last.termination_reason_message or last.termination_reason
         jobs.append(
             Job(
+                id=str(last.id),
                 rank=job.job_spec.job_num,
                 hostname=last.job_provisioning_data and last.job_provisioning_data.hostname,
                 status=last.status.value,
-                problem=f"exit status {last.exit_status}" if last.exit_status else problem,
+                problem=_problem(last),
+                failed_by_itself=bool(last.exit_status),
             )
         )
     config = run.run_spec.configuration
+    named = dict(config.env.items()).get(_IMAGE_VARIABLE)
     return TaskState(
         name=run.run_spec.run_name,
         id=str(run.id),
         status=run.status.value,
         is_over=run.status.is_finished(),
         fleet_name=run.fleet.name if run.fleet else None,
-        image=config.image,
+        image=named or config.image,
+        local_image=config.image if named else None,
         tags=config.tags or {},
         variables=list(config.env),
         jobs=sorted(jobs, key=lambda job: job.rank),

@@ -1,6 +1,7 @@
 """Every use of dstack's private modules, each with its reason."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
@@ -15,8 +16,9 @@ from dstack._internal.core.services.ssh.tunnel import IPSocket, SocketPair, SSHT
 from dstack._internal.utils.path import FileContent, FilePath
 from dstack._internal.utils.ssh import resolve_ssh_key
 
-from orchestrator.cluster import JOB_SSH_PORT, Login
+from orchestrator.cluster import Login
 from orchestrator.errors import Unreachable
+from orchestrator.node.peers import JOB_SSH_PORT
 
 # dstack.api exports only ClientError, which is not the base of all that the client raises.
 __all__ = ["DstackError", "ResourceNotExistsError", "forward_port", "key_pair", "refusals"]
@@ -34,6 +36,20 @@ def refusals(config: dict[str, Any]) -> list[tuple[tuple[str | int, ...], str]]:
     except (TypeError, ValueError, AttributeError) as error:  # some of its validators trust types
         return [((), str(error))]
     return []
+
+
+def limit_requests(api: Any, seconds: float) -> None:
+    """dstack's client waits for an answer for ever, and has no setting for that."""
+    api._s.request = functools.partial(api._s.request, timeout=seconds)
+
+
+def shim_url(template: str | None) -> str:
+    """Where a server with this DSTACK_SHIM_DOWNLOAD_URL sends its hosts. No API says it."""
+    from dstack._internal import settings
+    from dstack._internal.core.backends.base.compute import get_dstack_shim_download_url
+
+    settings.DSTACK_SHIM_DOWNLOAD_URL = template
+    return str(get_dstack_shim_download_url("amd64"))
 
 
 def key_pair(identity_file: str) -> dict[str, str]:

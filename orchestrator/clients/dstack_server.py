@@ -19,6 +19,7 @@ class Credentials:
     url: str
     project: str
     token: str = field(repr=False)
+    embedded: bool = False
 
     @property
     def env(self) -> dict[str, str]:

@@ -45,8 +45,14 @@ class Here:
 
 
 class Remote:
-    def __init__(self, connection: Connection, as_root: bool = False, seconds: float = 60) -> None:
-        self._connection, self._seconds = connection, seconds
+    def __init__(
+        self,
+        connection: Connection,
+        as_root: bool = False,
+        seconds: float = 60,
+        on_progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._connection, self._seconds, self._on_progress = connection, seconds, on_progress
         self._python = ("sudo", "-n", "python3", "-") if as_root else ("python3", "-")
         # Whatever else the login printed during the last call.
         self.noise = ""
@@ -61,7 +67,10 @@ class Remote:
         module = function.__module__.rpartition(".")[2]
         script = bundle("run", module, function.__name__, list(arguments)).encode()
         done = self._connection.run(
-            *self._python, feed=lambda stdin: stdin.write(script), timeout=self._seconds
+            *self._python,
+            feed=lambda stdin: stdin.write(script),
+            timeout=self._seconds,
+            take_line=self._take_progress,
         )
         before, marker, after = done.stdout.partition(piped.ANSWER_MARKER)
         if done.status or not marker:
@@ -72,3 +81,9 @@ class Remote:
         self.noise = (before + rest + done.stderr).strip()
         parsed: _Answer = _answer_type(function).validate_json(answer)
         return parsed
+
+    def _take_progress(self, line: bytes) -> bool:
+        _, marker, message = line.decode(errors="replace").partition(piped.PROGRESS_MARKER)
+        if marker:
+            self._on_progress(message.strip())
+        return bool(marker)

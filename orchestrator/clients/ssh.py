@@ -6,7 +6,7 @@ import shlex
 import socket
 import tarfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
@@ -38,6 +38,26 @@ class Output:
         return self.raw.decode(errors="replace")
 
 
+@contextlib.contextmanager
+def _closing_after(seconds: float, channel: paramiko.Channel) -> Iterator[None]:
+    """paramiko waits for a command's start and for its status whatever the channel's timeout."""
+    late = threading.Event()
+
+    def close() -> None:
+        late.set()
+        channel.close()
+
+    timer = threading.Timer(seconds, close)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if late.is_set():
+            raise TimeoutError
+
+
 class Connection:
     def __init__(self, transport: paramiko.Transport, login: Login) -> None:
         self._transport = transport
@@ -49,18 +69,26 @@ class Connection:
         *argv: str,
         feed: Callable[[IO[bytes]], object] | None = None,
         timeout: float = 40,
+        take_line: Callable[[bytes], bool] = lambda _: False,
     ) -> Output:
-        """`feed` writes the command's standard input."""
+        """`feed` writes the command's standard input, and `timeout` limits a silence.
+
+        `take_line` sees each line of output as it comes, and those that it takes are not kept.
+        """
         try:
             with self._transport.open_session(timeout=_STEP_SECONDS) as channel:
                 channel.settimeout(timeout)
-                channel.exec_command(shlex.join(argv))
+                with _closing_after(timeout, channel):
+                    channel.exec_command(shlex.join(argv))
                 # A command that is missing or gives up closes its input; its status says why.
                 with contextlib.suppress(OSError), channel.makefile_stdin("wb") as stdin:
                     if feed:
                         feed(cast(IO[bytes], stdin))
-                stdout, stderr = channel.makefile("rb").read(), channel.makefile_stderr("rb").read()
-                status = channel.recv_exit_status()
+                lines = cast(Iterable[bytes], channel.makefile("rb"))
+                stdout = b"".join(line for line in lines if not take_line(line))
+                stderr = channel.makefile_stderr("rb").read()
+                with _closing_after(timeout, channel):
+                    status = channel.recv_exit_status()
         except (OSError, EOFError, paramiko.SSHException) as error:
             cause = str(error) or f"no answer within {timeout:g} s"
             raise Unreachable(f"`{argv[0]}` broke off: {cause}", "check the host") from error

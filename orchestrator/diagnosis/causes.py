@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from orchestrator.diagnosis.signatures import PhraseFinder, Rank, Signature, signatures
-from orchestrator.diagnosis.text import Window, readable, windows, without_prefix
+from orchestrator.diagnosis.text import Window, readable, windows
+from orchestrator.log_prefixes import strip_prefixes_from_bytes
 from orchestrator.textfile import blocks_of_text
 
 # Hydra prints a Ray task's traceback with only Ray's own heading.
@@ -28,6 +29,7 @@ _HOST = re.compile(
     r"\bip=([\d.]+)[,)]"
     r"|(?:^|[\s\]])([\w.-]{1,255}):\d+:\d+ \[\d+\]|([\w.-]{1,255}): Test \w+ failure"
     r"|\[([A-Za-z][\w.-]{0,255}):\d+(?::\d+)?\]|clusterctl: error: ([\w.-]{1,255}): "
+    r"|GPUs that dstack counted on ([\w.-]{1,255}): "
 )
 _SOURCE_FILE = re.compile(r"\.(py|cc|cpp|cu|h|hpp)$")
 _PEER = re.compile(
@@ -125,7 +127,7 @@ class _Scan:
                     self._traceback = None
                 continue
             kept = [lines[0], *lines[1:][-_MOST_TRACEBACK_LINES:]]
-            text = b"\n".join(without_prefix(window.lines[at][:600]).rstrip() for at in kept)
+            text = b"\n".join(_message(window.lines[at]).rstrip() for at in kept)
             context = readable(window.lines[first][:600])
             self._traceback = _diagnosis(_UNKNOWN, readable(text), number, context)
             self._steps_since_traceback = set()
@@ -133,11 +135,11 @@ class _Scan:
         starts.clear()
 
     def findings(self) -> list[Diagnosis]:
-        found = [
-            diagnosis
-            for signature, diagnosis in self._found.items()
-            if not self._seen & set(signature.unless)
-        ]
+        by_category: dict[str, Diagnosis] = {}
+        for signature, diagnosis in self._found.items():
+            if self._seen.isdisjoint(signature.unless):
+                by_category.setdefault(signature.category, diagnosis)
+        found = list(by_category.values())
         if self._traceback and not any(each.rank == "error" for each in found):
             found.append(self._traceback)
         # Within a rank the log's order holds, except that a fall-back comes before its reasons.
@@ -151,6 +153,10 @@ class _Scan:
         )
 
 
+def _message(line: bytes) -> bytes:
+    return strip_prefixes_from_bytes(line[:600])
+
+
 def _traceback_lines(lines: list[bytes], first: int) -> list[int]:
     """Up to the exception's own line. Ray's lines from other processes may come in between."""
 
@@ -160,7 +166,7 @@ def _traceback_lines(lines: list[bytes], first: int) -> list[int]:
 
     own = [first]
     for at in range(first + 1, min(first + 1000, len(lines))):
-        message = without_prefix(lines[at][:600])
+        message = _message(lines[at])
         if message.strip() and writer(lines[at]) == writer(lines[first]):
             own.append(at)
             if _EXCEPTION.match(message):

@@ -46,8 +46,12 @@ class PhraseFinder:
         self._openings = BytesAhoCorasick(list(by_opening), implementation=Implementation.DFA)
 
     def find(self, squeezed: bytes) -> Iterator[tuple[str, int, int]]:
-        """Each phrase with its start and end, in the order of the text."""
+        """Each phrase with its start and end, in the order of the text.
+
+        Of those that open alike, only the first to match is given.
+        """
         for index, start, _ in self._openings.find_matches_as_indexes(squeezed, overlapping=True):
             for phrase, pattern in self._patterns[index]:
                 if match := pattern.match(squeezed, start):
                     yield phrase, start, match.end()
+                    break

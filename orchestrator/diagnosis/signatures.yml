@@ -1,13 +1,14 @@
-# What `clusterctl diagnose` knows: one entry for each kind of failure.
+# What `clusterctl diagnose` knows: an entry for each kind of failure. A category is reported once.
 #
 # phrases  Any one of them is enough. Letter case, spaces and line breaks do not count. `#` stands
 #          for a number and `*` for up to 160 characters; a phrase starts with plain text.
+#          Where several match from the same plain start, the first in this file wins.
 # unless   Phrases that void the entry, wherever they are in the log.
 # rank     error          a root cause
 #          lost-contact   a root cause, unless an error explains why the peer went silent
 #          fallback       the job goes on, far slower
 #          consequence    what the other ranks say after one has failed
-#          warning        worth mending, and not why a job fails
+#          warning        worth fixing, and not why a job fails
 
 # ---- The fabric
 - category: socket-fallback
@@ -112,8 +113,10 @@
     - Error while creating shared memory segment
     - Error while attaching to shared memory segment
     - caused by insufficient shared memory
-  cause: /dev/shm in the container is too small or full.
-  fix: Raise `shm_size` in the task, or free /dev/shm on the host.
+  cause: /dev/shm is too small or full.
+  fix: >-
+    clusterctl's containers use the host's /dev/shm. See `df -h /dev/shm` there, and free it or
+    enlarge it with `sudo mount -o remount,size=50% /dev/shm`. In a task of your own, raise `shm_size`.
   retryable: false
 
 - category: memlock-limit
@@ -144,19 +147,30 @@
     --env NCCL_NET_PLUGIN=none. Until then --env NCCL_NET_GDR_LEVEL=0 works, more slowly.
   retryable: false
 
-- category: no-gpudirect
+- &no-gpudirect
+  category: no-gpudirect
   rank: warning
   phrases:
     - GDRDMA not enabled
+    - GPU Direct RDMA Disabled for GPU
+    - "NET/IB : GPU Direct RDMA Disabled for HCA"
     - symbol_get of non-GPLONLY symbol ib_register_peer_memory_client
-  # RCCL 2.21 prints the first phrase even where its channels then use GPUDirect.
+  # RCCL prints these even where its channels then use GPUDirect.
   unless:
     - /GDRDMA
   cause: GPUDirect is off, so RDMA traffic is copied through host memory.
   fix: >-
-    Rebuild amdgpu with DKMS after the NIC's driver and reboot. With RCCL 2.27 or later,
-    --env NCCL_DMABUF_ENABLE=1 is another way.
+    Run `clusterctl rccl-check`, which gives RCCL's reason for each host. A "distance" calls for the
+    provider's NCCL_TOPO_FILE. Otherwise rebuild amdgpu with DKMS after the NIC's driver and reboot,
+    or, with RCCL 2.27 or later, give --env NCCL_DMABUF_ENABLE=1.
   retryable: false
+
+# A channel without GPUDirect counts whatever the other hosts' channels use.
+- <<: *no-gpudirect
+  phrases:
+    - "via NET/IB/# comm"
+    - "via NET/ROCM-IB/# comm"
+  unless: []
 
 - category: rccl-topology
   rank: error
@@ -239,6 +253,16 @@
   retryable: true
 
 # ---- The GPUs
+- category: wake-up-oom
+  rank: error
+  phrases:
+    - "CUDA Error: out of memory*cumem_allocator"
+  cause: vLLM could not take its share of GPU memory, most often on waking up beside a trainer that has grown.
+  fix: >-
+    Lower actor_rollout_ref.rollout.gpu_memory_utilization, or offload the trainer's weights and
+    optimizer. `clusterctl submit --dry-run` shows what each GPU needs.
+  retryable: false
+
 - category: gpu-oom
   rank: error
   phrases:
@@ -260,7 +284,6 @@
   phrases:
     - Not enough memory*mem-fraction-static
     - No available memory for the cache blocks
-    - is less than desired GPU memory utilization
     - larger than the available KV cache memory
     - larger than the maximum number of tokens that can be stored in KV cache
   cause: The rollout engine's share of GPU memory does not fit beside the trainer, or cannot hold its KV cache.
@@ -268,6 +291,16 @@
     Offload the trainer's weights, raise the rollout's tensor parallelism, or move
     gpu_memory_utilization (SGLang: mem-fraction-static) the way that the message says.
   retryable: false
+
+- category: gpu-memory-in-use
+  rank: error
+  phrases:
+    - is less than desired GPU memory utilization
+  cause: vLLM found its share of GPU memory taken, by the trainer or by an engine that an earlier job left behind.
+  fix: >-
+    Fresh containers end a leftover engine: `clusterctl ray down`. If it happens in those too, lower
+    actor_rollout_ref.rollout.gpu_memory_utilization or offload the trainer's weights.
+  retryable: true
 
 - category: gpu-memory-fault
   rank: error
@@ -289,6 +322,16 @@
     - VISIBLE_DEVICES instead of ROCR_VISIBLE_DEVICES
   cause: More than one of ROCR_, HIP_ and CUDA_VISIBLE_DEVICES is set.
   fix: Unset ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES before `ray start`.
+  retryable: false
+
+- category: duplicate-gpu
+  rank: error
+  phrases:
+    - Duplicate GPU detected
+  cause: Two ranks chose the same GPU, most often because the visible-device variables disagree with the trainer.
+  fix: >-
+    Unset ROCR_, HIP_ and CUDA_VISIBLE_DEVICES before `ray start`, and start no more ranks on a host
+    than it has GPUs.
   retryable: false
 
 - category: invalid-device-ordinal
@@ -329,8 +372,22 @@
     - Total available GPUs*is less than total desired GPUs
     - "torch sees only # of the"
   cause: The job sees fewer GPUs than it needs.
-  fix: Check `clusterctl doctor` and `clusterctl ray status`, and that the image's torch is a ROCm build.
-  retryable: false
+  fix: >-
+    A container can start without its GPUs, so try fresh ones: `clusterctl ray down`. If it happens
+    in those too, see `clusterctl doctor`, and check that the image's torch is a ROCm build.
+  retryable: true
+
+- category: container-gpus
+  rank: error
+  phrases:
+    - "this container has # of the # GPUs that dstack counted"
+  cause: >-
+    dstack started a container without its GPUs. The last container still held them, or dstack's
+    shim started before the GPU driver.
+  fix: >-
+    Try again. If it stays, wait until `sudo docker ps` on that host shows no dstack container, then
+    run `sudo systemctl restart dstack-shim` there.
+  retryable: true
 
 # ---- Ray
 - category: ray-version-mismatch
@@ -369,6 +426,18 @@
   cause: A host ran out of RAM.
   fix: Offload less to the CPU, or use fewer data loader workers or more hosts.
   retryable: false
+
+- category: open-files
+  rank: error
+  phrases:
+    - Too many open files
+    - "RuntimeError: received 0 items of ancdata"
+  cause: A process reached its limit on open files. Ray needs several for each CPU, and so does each data loader worker.
+  fix: >-
+    clusterctl gives a job its container's hard limit, `ulimit -Hn`; raise that with "default-ulimits"
+    in /etc/docker/daemon.json. Elsewhere, run `ulimit -n $(ulimit -Hn)` before `ray start`.
+  # Late in a run it is a leak, which a restart clears.
+  retryable: true
 
 - category: node-lost
   rank: lost-contact
@@ -426,6 +495,17 @@
     - must be divisible by tensor parallel size
   cause: A batch size or a degree of parallelism does not divide among the GPUs.
   fix: Run `clusterctl submit --dry-run` with the same overrides, which names sizes that fit.
+  retryable: false
+
+- category: prompt-too-long
+  rank: error
+  phrases:
+    - "sequence_length=# is larger than max_length="
+    - "Prompt length (#) exceeds the model's maximum context length"
+    # verl's agent loop pads prompts without cutting them, and then cannot stack them.
+    - "torch.cat([input.prompt_ids for input in inputs]*Sizes of tensors must match"
+  cause: A prompt is longer than data.max_prompt_length.
+  fix: Leave such rows out with data.filter_overlong_prompts=True, or raise data.max_prompt_length.
   retryable: false
 
 - category: bad-rollout-engine
@@ -521,6 +601,51 @@
   fix: Check the name. An image built on the hosts needs a tag other than `latest`.
   retryable: false
 
+- category: image-pull-timeout
+  rank: error
+  phrases:
+    - image pull interrupted*context deadline exceeded
+  cause: The pull ran out of time. dstack allows 20 minutes, unpacking included.
+  fix: Try again, or run `sudo docker pull IMAGE` on the hosts first. dstack pulls the tag `latest` every time.
+  retryable: true
+
+- category: image-pull-rate-limit
+  rank: error
+  phrases:
+    - Error response from daemon*toomanyrequests
+    - You have reached your*pull rate limit
+  cause: The registry's rate limit on pulls is used up. Hosts behind one public address share it.
+  fix: Run `sudo docker login` on each host, or use a mirror of the image.
+  retryable: false
+
+- category: image-pull-unauthorized
+  rank: error
+  phrases:
+    - Error response from daemon*unauthorized
+    - Error response from daemon*no basic auth credentials
+  cause: The registry wants a login for this image.
+  fix: Run `sudo docker login REGISTRY` on each host. A task for plain dstack needs `registry_auth`.
+  retryable: false
+
+- category: image-without-sshd
+  rank: error
+  phrases:
+    - Unable to locate package openssh-server
+    - Package 'openssh-server' has no installation candidate
+  cause: The image has no sshd, which dstack needs, and the container cannot reach a package mirror to install one.
+  fix: Add openssh-server to the image, or let the hosts reach its distribution's mirror.
+  retryable: false
+
+- category: shim-no-docker
+  rank: error
+  phrases:
+    - cannot get Docker info
+    - "get docker info:"
+    - Cannot connect to the Docker daemon
+  cause: Docker is not running on the host, so dstack cannot start containers there.
+  fix: On that host, run `sudo systemctl enable --now docker`, then `sudo systemctl restart dstack-shim`.
+  retryable: false
+
 - category: dstack-secret-missing
   rank: error
   phrases:
@@ -534,6 +659,7 @@
   phrases:
     - log_quota_exceeded
     - log quota exceeded
+    - Job log output exceeded the hourly quota
   cause: The job printed more than dstack keeps in an hour, so dstack ended it.
   fix: Use NCCL_DEBUG=WARN for training.
   retryable: false

@@ -7,14 +7,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 
+from orchestrator.log_prefixes import strip_prefixes_from_bytes
+
 _OVERLAP = 2**15  # longer than any phrase or traceback that is worth showing
 _COLOUR_CODE = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-# What Ray, mpirun, srun, torchrun, Docker and Kubernetes put before each line, in any order.
-_PREFIXES = re.compile(
-    rb"\n(?: {0,4}(?:\((?:[^()\n]{0,80}pid=|raylet)[^()\n]{0,60}\)|\[\d{1,9},\d{1,9}\]<std\w{3}>:"
-    rb"|\d{1,6}:(?= )|\[(?:rank|default)\d{1,6}\]:|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z(?: std\w{3} [FP])?"
-    rb") ?){1,6}"
-)
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _UNSEEN = bytes([*range(0x21), *range(0x7F, 0x100)])
 
@@ -24,17 +20,13 @@ def squeeze(data: bytes) -> bytes:
     return data.translate(_LOWER, _UNSEEN)
 
 
-def without_prefix(line: bytes) -> bytes:
-    return _PREFIXES.sub(b"\n", b"\n" + line)[1:]
-
-
 class Window:
     """A stretch of a log. Phrases are sought in `squeezed`."""
 
     def __init__(self, data: bytes, first_line: int) -> None:
         self._first_line = first_line
         self._plain = _COLOUR_CODE.sub(b"", data)
-        self._messages = without_prefix(self._plain.replace(b"\r", b"\n"))
+        self._messages = strip_prefixes_from_bytes(self._plain.replace(b"\r", b"\n"))
         self.squeezed = squeeze(self._messages)
 
     @cached_property

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from ipaddress import IPv4Interface, IPv4Network
 
 from orchestrator.errors import BadInput, Failed
-from orchestrator.node.fabric import find_rails
 from orchestrator.node.probe import HostFacts, Interface
+from orchestrator.node.rails import find_rails
 
 # Bridges and tunnels that container and VM tools make; they lead to no other host of ours.
 _LOCAL_ONLY = re.compile(r"docker|br-[0-9a-f]{12}|veth|virbr|cni|flannel|cali|lxc|lxd|podman")
@@ -83,7 +83,8 @@ def _best_first(candidates: list[_Candidate], facts: HostFacts) -> list[_Candida
 
 
 def _rail_interfaces(facts: HostFacts) -> set[str]:
-    return {nic.netdev for nic in find_rails(facts)}
+    rails = find_rails(facts)
+    return {nic.netdev for nic in rails.nics} | {card.netdev for card in rails.undriven}
 
 
 def _shared_network(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.lint.fault import Fault, Replace
 from orchestrator.lint.task import TaskView
+from orchestrator.node.variables import RCCL_PREFIXES
 
 # The rest of one shell command, over continued lines.
 _REST = r"(?:[^\n;&|\\]|\\[\s\S]){0,4000}"
@@ -133,7 +134,7 @@ def _lost_variables(task: TaskView) -> Iterator[Fault]:
         for_ranks = (
             each.name
             for each in task.variables
-            if each.name.startswith(("NCCL_", "RCCL_", "HSA_", "LD_PRELOAD"))
+            if each.name.startswith((*RCCL_PREFIXES, "LD_PRELOAD"))
         )
         if lost := sorted(set(for_ranks) - passed):
             message = f"ranks on other nodes do not get {', '.join(lost)}"

@@ -6,7 +6,7 @@ from typing import Literal
 
 from orchestrator.lint.fault import Fault, Remove, Replace
 from orchestrator.lint.task import TaskView, Variable
-from orchestrator.names import looks_secret
+from orchestrator.node.variables import looks_secret
 
 _DISCOVERY = "leave it to the clusterctl plugin, or take each host's value from `clusterctl doctor`"
 _HIP, _NOSET = "HIP_VISIBLE_DEVICES", "RAY_EXPERIMENTAL_NOSET_HIP_VISIBLE_DEVICES"

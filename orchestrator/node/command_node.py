@@ -13,7 +13,8 @@ import signal
 import subprocess
 import sys
 
-from .container import PACKAGE_PARENT, STATE, enter, say, with_python_path
+from .container import PACKAGE_PARENT, STATE, say, with_python_path
+from .startup import enter
 
 HOLDER = STATE / "holder.json"
 SUPERVISED = "CLUSTERCTL_SUPERVISED"
@@ -31,7 +32,7 @@ def rank_variables(
 
 
 def _hold() -> None:
-    """Jobs take their environment from this process, so no secret is written to a file."""
+    """Jobs take their environment from this process, so clusterctl writes no secret to a file."""
     STATE.mkdir(parents=True, exist_ok=True)
     (STATE / "python").write_text(sys.executable)
     addresses = os.environ["DSTACK_NODES_IPS"].split()

@@ -5,16 +5,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Mapping
 
 from .probe import NIC_DRIVERS, HostFacts, Interface, PciDevice, Provider, RdmaNic
+from .rails import find_rails
+from .site_settings import FILE_VARIABLES, Setting
+from .variables import variable_forcing_tcp
 
-# Containers see the host's library folders under this path.
+# Containers see the host's libraries and settings under this path.
 HOST_MOUNT = "/mnt/host"
-# A comma-separated list of the variables that the user set, which discovery leaves alone.
-KEEP_VARIABLE = "CLUSTERCTL_KEEP"
+DISCOVERY, USER = "discovery", "user"
+IPV4, IPV6, LINK_LOCAL = "IPv4", "IPv6", "link-local"
 # Their kernel ABI follows the maker's driver release, so an image's own provider rarely fits.
 PRELOADED_DRIVERS = ("bnxt_re", "ionic")
 _UPSTREAM_BNXT_ABI = 1
@@ -22,41 +24,72 @@ _UPSTREAM_BNXT_ABI = 1
 
 @dataclass
 class Fabric:
+    # The back-end NICs, with any whose link is down.
     rails: list[RdmaNic]
     provider: Provider | None
+    # The site's settings over discovery's, and where each came from.
     env: dict[str, str]
+    sources: dict[str, str] = field(default_factory=dict)
+    # Back-end NICs that have no RDMA device.
+    undriven: list[PciDevice] = field(default_factory=list)
+    # NICs that were left out, though nothing tells them from a rail for certain.
+    doubtful: list[str] = field(default_factory=list)
+    # Which kind of RoCE v2 address the rails use.
+    address_kind: str | None = None
+
+    @property
+    def rail_count(self) -> int:
+        """Whatever their state."""
+        return len(self.rails) + len(self.undriven)
+
+    @property
+    def live_rails(self) -> list[RdmaNic]:
+        return [nic for nic in self.rails if nic.active]
+
+    def uses_rdma(self, user_env: Mapping[str, str]) -> bool:
+        """Also where every rail is broken: that is a fault, and no reason to expect TCP."""
+        return bool(self.rail_count) and not variable_forcing_tcp({**self.env, **user_env})
+
+    def settings(self, user_env: Mapping[str, str]) -> dict[str, Setting]:
+        """What a job gets."""
+        settings = {name: Setting(value, self.sources[name]) for name, value in self.env.items()}
+        for name, value in user_env.items():
+            if name == "LD_PRELOAD" and name in self.env and not replaces_provider(value):
+                settings[name] = Setting(f"{self.env[name]} {value}", USER)
+            else:
+                settings[name] = Setting(value, USER)
+        return settings
+
+
+def replaces_provider(preload: str) -> bool:
+    """Someone who preloads an allocator, say, still needs the NIC's provider."""
+    return not preload or "-rdmav" in preload
 
 
 def plan_fabric(facts: HostFacts, address: str | None = None) -> Fabric:
     """`address` is the one that the other nodes use for this host."""
-    rails = find_rails(facts)
-    live = [nic for nic in rails if nic.active]
-    provider = _choose_provider(facts.providers, rails)
-    env = {"HSA_NO_SCRATCH_RECLAIM": "1"}
-    interface = cluster_interface(facts, address)
-    if interface:
-        # A leading "=" makes RCCL match whole names: as a prefix, bnxt_re1 also takes bnxt_re10.
-        ambiguous = any(
-            other.name != interface.name and other.name.startswith(interface.name)
-            for other in facts.interfaces
-        )
-        env["NCCL_SOCKET_IFNAME"] = ("=" if ambiguous else "") + interface.name
-        env["GLOO_SOCKET_IFNAME"] = interface.name
-    env["NCCL_IB_DISABLE"] = "0" if rails else "1"
+    found = find_rails(facts)
+    provider = _choose_provider(facts.providers, found.nics)
+    fabric = Fabric(found.nics, provider, {}, undriven=found.undriven, doubtful=found.doubtful)
+    live = fabric.live_rails
+    fabric.address_kind = _address_kind(live)
+    env = {"HSA_NO_SCRATCH_RECLAIM": "1", **_socket_env(facts, address)}
+    env["NCCL_IB_DISABLE"] = "0" if fabric.rail_count else "1"
     if live:
         env["NCCL_IB_HCA"] = "=" + ",".join(nic.name for nic in live)
         env["NCCL_CROSS_NIC"] = "0"
-        # Where the NICs disagree, RCCL 2.21 and later choose a slot for each one.
-        common = set.intersection(*(set(nic.roce_v2_ipv4_gids) for nic in live))
-        if common and all(nic.link_layer != "InfiniBand" for nic in live):
-            env["NCCL_IB_GID_INDEX"] = str(min(common))
+        # Traffic then stays on its rail, and PXN takes it over xGMI to that rail's GPU. RCCL has
+        # PXN off by default, so all-to-all would use a far NIC, out of GPUDirect's reach.
+        env["NCCL_PXN_DISABLE"] = "0"
+    if fabric.address_kind:
+        env.update(_gid_env(live, fabric.address_kind))
     if provider:
         env["LD_PRELOAD"] = HOST_MOUNT + provider.real_path
-    return Fabric(rails, provider, env)
-
-
-def rdma_turned_off(env: Mapping[str, str]) -> bool:
-    return env.get("NCCL_IB_DISABLE", "0") != "0"
+    fabric.env, fabric.sources = env, dict.fromkeys(env, DISCOVERY)
+    for name, setting in facts.site.env.items():
+        fabric.env[name] = HOST_MOUNT + setting.value if name in FILE_VARIABLES else setting.value
+        fabric.sources[name] = setting.source
+    return fabric
 
 
 def cluster_interface(facts: HostFacts, address: str | None) -> Interface | None:
@@ -66,66 +99,52 @@ def cluster_interface(facts: HostFacts, address: str | None) -> Interface | None
     return next((interface for interface in facts.interfaces if interface.default_route), None)
 
 
-def find_rails(facts: HostFacts) -> list[RdmaNic]:
-    """The back-end NICs, with any whose link is down. Names and their order play no part."""
-    known = [nic for nic in facts.rdma_nics if nic.pci.vendor in NIC_DRIVERS]
-    front_cards = {_card(nic) for nic in known if _is_front_end(nic, facts)}
-    beside = [nic for nic in known if shares_root_port(nic.pci, facts.gpus)]
-    if beside:
-        one_each = len(beside) == len(facts.gpus) and len({_model(nic) for nic in beside}) == 1
-        if one_each:
-            return beside
-        rails = [nic for nic in beside if _card(nic) not in front_cards] or beside
-    else:
-        # Virtual machines and some boards hide the switches, so weaker signs have to do.
-        rails = [nic for nic in known if _card(nic) not in front_cards]
-        bridges = {gpu.ancestors[0] for gpu in facts.gpus if gpu.ancestors}
-        rails = [nic for nic in rails if bridges & set(nic.pci.ancestors[:1])] or rails
-        if not any(nic.active for nic in rails):
-            return []  # spare ports with no cable are not a fabric
-    return _without_extras(rails, len(facts.gpus))
-
-
-def shares_root_port(device: PciDevice, gpus: list[PciDevice]) -> bool:
-    return len(device.ancestors) > 1 and any(
-        gpu.ancestors[:2] == device.ancestors[:2] for gpu in gpus
+def _socket_env(facts: HostFacts, address: str | None) -> dict[str, str]:
+    interface = cluster_interface(facts, address)
+    if not interface:
+        return {}
+    # A leading "=" makes RCCL match whole names: as a prefix, bnxt_re1 also takes bnxt_re10.
+    ambiguous = any(
+        other.name != interface.name and other.name.startswith(interface.name)
+        for other in facts.interfaces
     )
+    return {
+        "NCCL_SOCKET_IFNAME": ("=" if ambiguous else "") + interface.name,
+        "GLOO_SOCKET_IFNAME": interface.name,
+    }
+
+
+def gid_slots(nic: RdmaNic) -> dict[str, list[int]]:
+    """The NIC's RoCE v2 slots, by kind of address."""
+    return {
+        IPV4: nic.roce_v2_ipv4_gids,
+        IPV6: nic.roce_v2_ipv6_gids,
+        LINK_LOCAL: nic.roce_v2_link_local_gids,
+    }
+
+
+def _address_kind(live: list[RdmaNic]) -> str | None:
+    """Every NIC has a link-local address, so one with no other beside routed ones is not set up."""
+    if not live or any(nic.link_layer == "InfiniBand" for nic in live):
+        return None
+    counts = {kind: sum(bool(gid_slots(nic)[kind]) for nic in live) for kind in (IPV4, IPV6)}
+    if any(counts.values()):
+        return IPV4 if counts[IPV4] >= counts[IPV6] else IPV6
+    return LINK_LOCAL if any(nic.roce_v2_link_local_gids for nic in live) else None
+
+
+def _gid_env(live: list[RdmaNic], kind: str) -> dict[str, str]:
+    # Where the NICs disagree, RCCL 2.21 and later choose a slot for each one, but look only at
+    # IPv4 unless they are told otherwise.
+    env = {"NCCL_IB_ADDR_FAMILY": "AF_INET6"} if kind == IPV6 else {}
+    common = set.intersection(*(set(gid_slots(nic)[kind]) for nic in live))
+    if common:
+        env["NCCL_IB_GID_INDEX"] = str(min(common))
+    return env
 
 
 def is_makers_build(provider: Provider) -> bool:
     return provider.path.startswith("/usr/local/")
-
-
-def _card(nic: RdmaNic) -> str:
-    return nic.pci.address.rpartition(".")[0] or nic.name
-
-
-def _model(nic: RdmaNic) -> tuple[str, str]:
-    return nic.pci.vendor, nic.pci.device
-
-
-def _is_front_end(nic: RdmaNic, facts: HostFacts) -> bool:
-    by_name = {interface.name: interface for interface in facts.interfaces}
-    names = [nic.netdev]
-    for name in names:  # grows as it climbs through bonds and VLANs
-        if name in by_name:
-            names.extend(upper for upper in by_name[name].uppers if upper not in names)
-    return any(by_name[name].default_route for name in names if name in by_name)
-
-
-def _without_extras(nics: list[RdmaNic], gpu_count: int) -> list[RdmaNic]:
-    """Drops storage and management NICs that happen to sit among the rails."""
-    if not nics:
-        return []
-    capacity: Counter[tuple[str, str]] = Counter()
-    for nic in nics:
-        capacity[_model(nic)] += 1 + int(nic.rate_gbps) * nic.active
-    model = capacity.most_common(1)[0][0]
-    nics = [nic for nic in nics if _model(nic) == model]
-    top_rate = max(nic.rate_gbps * nic.active for nic in nics)
-    fastest = [nic for nic in nics if nic.active and nic.rate_gbps == top_rate]
-    # With fewer fast NICs than GPUs, a slow or dead one is a faulty rail and must stay in view.
-    return fastest if fastest and len(fastest) == gpu_count else nics
 
 
 def _choose_provider(providers: list[Provider], rails: list[RdmaNic]) -> Provider | None:

@@ -7,16 +7,25 @@ import struct
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Callable, List
 
+from .gpu_state import GpuState, read_gpu_states
 from .probe import HostFacts, PciDevice, RdmaNic, kfd_nodes
-from .sysfs import children, leading_number, read, resolve, whole_number
+from .sysfs import (
+    ReadFiles,
+    children,
+    leading_number,
+    read,
+    read_bytes,
+    read_properties,
+    resolve,
+    whole_number,
+)
 
-_ERROR_COUNTER = re.compile(r"err|crc|discard|drop|downed|retrans|retry|timeout|out_of_seq")
+_ERROR_COUNTER = re.compile(r"err|crc|fcs|discard|drop|downed|nak|retrans|retry|timeout|out_of_seq")
+# Forward error correction repairs bits all the time on a healthy 400G link.
+_CORRECTED_COUNTER = re.compile(r"(?<!un)correct|err_lane|fec_.*bin|symbol_err_phy")
 _ACS_CAPABILITY, _ACS_SOURCE_VALIDATION = 0x000D, 0x1
 _FIRST_EXTENDED_CAPABILITY = 0x100
-
-ReadFiles = Callable[[List[Path]], List[bytes]]
 
 
 @dataclass
@@ -36,6 +45,15 @@ class NicHealth:
     firmware: str | None = None
     mtu: int | None = None
     error_counters: dict[str, int] = field(default_factory=dict)
+    physical_state: str | None = None
+
+
+@dataclass
+class PcieErrors:
+    """Uncorrected ones, since the host started."""
+
+    fatal: int
+    nonfatal: int
 
 
 @dataclass
@@ -56,16 +74,13 @@ class Health:
     bridges_with_acs: list[str] | None = None
     peer_memory: bool | None = None
     nics: dict[str, NicHealth] = field(default_factory=dict)
-
-
-def read_bytes(paths: list[Path]) -> list[bytes]:
-    def content(path: Path) -> bytes:
-        try:
-            return path.read_bytes()
-        except OSError:
-            return b""
-
-    return [content(path) for path in paths]
+    # Peer memory is known to be in use, where `peer_memory` may only mean that the kernel has it.
+    amdgpu_is_memory_peer: bool = False
+    # The files in /dev/infiniband.
+    verbs_devices: list[str] | None = None
+    # By PCI address.
+    gpus: dict[str, GpuState] = field(default_factory=dict)
+    pcie_errors: dict[str, PcieErrors] = field(default_factory=dict)
 
 
 def read_health(root: Path, facts: HostFacts, read_as_root: ReadFiles = read_bytes) -> Health:
@@ -76,8 +91,13 @@ def read_health(root: Path, facts: HostFacts, read_as_root: ReadFiles = read_byt
     device_files = [path.name for path in children(root / "dev")]
     devices = [*facts.gpus, *(nic.pci for nic in facts.rdma_nics)]
 
+    verbs_devices = [path.name for path in children(root / "dev/infiniband")]
+    gpus = read_gpu_states(root, {gpu.address: _folder(root, gpu.address) for gpu in facts.gpus})
+    is_memory_peer = _is_memory_peer(root)
+
     def of_gpus(name: str) -> dict[str, str]:
-        values = {gpu.address: read(_folder(root, gpu.address) / name) for gpu in facts.gpus}
+        answering = [address for address, state in gpus.items() if state.answers]
+        values = {address: read(_folder(root, address) / name) for address in answering}
         return {address: value for address, value in values.items() if value}
 
     return Health(
@@ -95,8 +115,13 @@ def read_health(root: Path, facts: HostFacts, read_as_root: ReadFiles = read_byt
         gpu_firmware=of_gpus("vbios_version"),
         pcie_links={device.address: _links(root, device) for device in devices},
         bridges_with_acs=_bridges_with_acs(root, devices, read_as_root),
-        peer_memory=_peer_memory(root),
+        peer_memory=is_memory_peer
+        or _contains(root / "proc/kallsyms", b"ib_register_peer_memory_client"),
         nics={nic.name: _nic_health(root, nic) for nic in facts.rdma_nics},
+        amdgpu_is_memory_peer=is_memory_peer,
+        verbs_devices=verbs_devices if device_files else None,
+        gpus=gpus,
+        pcie_errors=_pcie_errors(root, devices),
     )
 
 
@@ -159,26 +184,46 @@ def _validates_source(config_space: bytes) -> bool:
     return False
 
 
-def _peer_memory(root: Path) -> bool | None:
-    """RCCL's own test."""
-    for parent in ("sys/kernel/mm", "sys/kernel", "sys"):
-        if children(root / parent / "memory_peers/amdkfd"):
-            return True
-    return _contains(root / "proc/kallsyms", b"ib_register_peer_memory_client")
+def _pcie_errors(root: Path, devices: list[PciDevice]) -> dict[str, PcieErrors]:
+    found = {}
+    for device in devices:
+        folder = _folder(root, device.address)
+        fatal = read_properties(folder / "aer_dev_fatal").get("TOTAL_ERR_FATAL")
+        nonfatal = read_properties(folder / "aer_dev_nonfatal").get("TOTAL_ERR_NONFATAL")
+        if fatal is not None and nonfatal is not None:
+            found[device.address] = PcieErrors(fatal, nonfatal)
+    return found
+
+
+def _is_memory_peer(root: Path) -> bool:
+    """Where RCCL looks, before it falls back on the kernel's symbols."""
+    parents = ("sys/kernel/mm", "sys/kernel", "sys")
+    return any(children(root / parent / "memory_peers/amdkfd") for parent in parents)
+
+
+def counts_errors(counter: str) -> bool:
+    name = counter.lower()
+    return bool(_ERROR_COUNTER.search(name)) and not _CORRECTED_COUNTER.search(name)
+
+
+def rdma_error_counters(root: Path, name: str) -> dict[str, int]:
+    port = resolve(root, root / "sys/class/infiniband" / name) / "ports/1"
+    counters = {
+        file.name: whole_number(read(file))
+        for folder in ("counters", "hw_counters")
+        for file in children(port / folder)
+        if counts_errors(file.name)
+    }
+    return {name: count for name, count in counters.items() if count is not None}
 
 
 def _nic_health(root: Path, nic: RdmaNic) -> NicHealth:
     device = resolve(root, root / "sys/class/infiniband" / nic.name)
     mtu = read(resolve(root, root / "sys/class/net" / nic.netdev) / "mtu") if nic.netdev else ""
-    counters = {
-        file.name: whole_number(read(file))
-        for folder in ("counters", "hw_counters")
-        for file in children(device / "ports/1" / folder)
-        if _ERROR_COUNTER.search(file.name)
-    }
     return NicHealth(
         state=read(device / "ports/1/state") or None,
         firmware=read(device / "fw_ver") or None,
         mtu=whole_number(mtu),
-        error_counters={name: count for name, count in counters.items() if count is not None},
+        error_counters=rdma_error_counters(root, nic.name),
+        physical_state=read(device / "ports/1/phys_state") or None,
     )

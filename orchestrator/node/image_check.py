@@ -1,8 +1,9 @@
-"""The job that proves the training containers: one all-reduce over every GPU, with its log."""
+"""The job that proves the training containers: an all-reduce over every GPU, and their speed."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import signal
 import socket
@@ -15,9 +16,12 @@ from pathlib import Path
 from .allreduce_rank import WRONG_STATUS
 from .container import PACKAGE_PARENT
 from .ray_nodes import join, start_on
-from .rccl_log import evidence_in
+from .rccl_log import evidence_in, with_host_name
+from .variables import variable_forcing_tcp
 
 OUTCOME_MESSAGE = "clusterctl: all-reduce on "
+TIMING_MESSAGE = "clusterctl: GPU "
+RDMA_MESSAGE = "clusterctl: this node's settings turn RDMA "
 _TIME_LIMIT = 300  # the first import of torch from a fresh image can take minutes
 _OUTCOMES = {0: "correct", WRONG_STATUS: "wrong", -signal.SIGALRM: "hung"}
 # Once one node has failed, the others would only wait for it until their time is up.
@@ -30,14 +34,36 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def check_node(backend: str, gpus: int, node_rank: int, nodes: int, master: str, port: int) -> str:
+def _timing_lines(folder: Path, gpus: int, host: str) -> list[str]:
+    timings = [json.loads((folder / f"{local}.json").read_text()) for local in range(gpus)]
+    return [
+        f"{TIMING_MESSAGE}{local} on {host}: {own['tflops']:.1f} TFLOPS, "
+        f"all-reduce at {own['busbw']:.2f} GB/s"
+        for local, own in enumerate(timings)
+    ]
+
+
+def check_node(
+    backend: str,
+    gpus: int,
+    node_rank: int,
+    nodes: int,
+    master: str,
+    port: int,
+    by_address: bool = False,
+) -> str:
     """Runs this node's ranks, and returns the lines that matter, the outcome last."""
+    host = socket.gethostname()
+    if by_address:
+        host = os.environ["DSTACK_NODES_IPS"].split()[int(os.environ["DSTACK_NODE_RANK"])]
     with tempfile.TemporaryDirectory() as folder:
         env = {
             **os.environ,
             "NCCL_DEBUG": "INFO",
             "NCCL_DEBUG_SUBSYS": "INIT,NET",
             "NCCL_DEBUG_FILE": f"{folder}/%p.log",
+            # Tuning would take time, and could give each GPU another kernel.
+            "PYTORCH_TUNABLEOP_ENABLED": "0",
             "MASTER_ADDR": master,
             "MASTER_PORT": str(port),
             "WORLD_SIZE": str(gpus * nodes),
@@ -54,6 +80,7 @@ def check_node(backend: str, gpus: int, node_rank: int, nodes: int, master: str,
                             f"{__package__}.allreduce_rank",
                             backend,
                             str(_TIME_LIMIT),
+                            f"{folder}/{local}.json",
                         ],
                         env={
                             **env,
@@ -71,9 +98,13 @@ def check_node(backend: str, gpus: int, node_rank: int, nodes: int, master: str,
             rank.kill()
         worst = next((local for local, status in enumerate(statuses) if status), 0)
         said = Path(folder, f"{worst}.out").read_text(errors="replace").splitlines()
-        lines = [*list(dict.fromkeys(said))[-40:], evidence_in(Path(folder).glob("*.log"))]
+        evidence = with_host_name(evidence_in(Path(folder).glob("*.log")), host)
+        lines = [*list(dict.fromkeys(said))[-40:], evidence]
+        if not any(statuses):
+            lines += _timing_lines(Path(folder), gpus, host)
+    lines.append(RDMA_MESSAGE + ("off" if variable_forcing_tcp(os.environ) else "on"))
     outcome = _OUTCOMES.get(statuses[worst] or 0, "failed")
-    return "\n".join([*lines, f"{OUTCOME_MESSAGE}{socket.gethostname()}: {outcome}"])
+    return "\n".join([*lines, f"{OUTCOME_MESSAGE}{host}: {outcome}"])
 
 
 def main() -> None:
@@ -81,13 +112,15 @@ def main() -> None:
     parser.add_argument("--backend", choices=("nccl", "gloo"), required=True)
     parser.add_argument("--gpus", type=int, required=True, help="on each node")
     parser.add_argument("--this-node", action="store_true", help="the job runs on each node")
+    parser.add_argument("--by-address", action="store_true", help="hosts share a name")
     options = parser.parse_args()
     if options.this_node:
         rank, count, port = (
             int(os.environ[name]) for name in ("NODE_RANK", "NNODES", "MASTER_PORT")
         )
+        address = os.environ["MASTER_ADDR"]
         text = check_node(
-            options.backend, options.gpus, rank, count, os.environ["MASTER_ADDR"], port
+            options.backend, options.gpus, rank, count, address, port, options.by_address
         )
         print(text)
         sys.exit(0 if text.endswith(_OUTCOMES[0]) else 1)
@@ -104,6 +137,7 @@ def main() -> None:
             rank,
             len(nodes),
             *master,
+            options.by_address,
             gpus=options.gpus,
         )
         for rank, node in enumerate(nodes)

@@ -11,11 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
-from . import toy
+from . import hub, toy
 from .row_formats import Row, convert
 from .rows import DataError, Located, find_splits, read_rows
 
-_WEIGHTS_NOT_USED = ("*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite", "original/*")
 _MOST_HELD_OUT = 500
 
 
@@ -52,12 +51,6 @@ def check_out(repository: str, commit: str, folder: Path) -> None:
             raise OSError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
 
 
-def download_model(name: str, folder: Path | None = None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(name, local_dir=folder, ignore_patterns=list(_WEIGHTS_NOT_USED)))
-
-
 def read_splits(kind: str, location: str, row_format: str) -> dict[str, Iterator[Row]]:
     """`train` and, where the set has one, `test`. The rows are read as they are asked for."""
     splits: dict[str, Iterable[Located]]
@@ -68,10 +61,7 @@ def read_splits(kind: str, location: str, row_format: str) -> dict[str, Iterator
         made = {"train": toy.problems(256, seed=1), "test": toy.problems(32, seed=2)}
         splits = {name: _numbered(name, rows) for name, rows in made.items()}
     else:
-        import datasets
-
-        configs = datasets.get_dataset_config_names(location)
-        loaded = datasets.load_dataset(location, "main" if "main" in configs else None)
+        loaded = hub.load_data_set(location)
         # A set for evaluation may have a test split alone.
         own = {"train": loaded["train" if "train" in loaded else next(iter(loaded))]}
         own.update({"test": loaded["test"]} if "train" in loaded and "test" in loaded else {})

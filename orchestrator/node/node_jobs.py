@@ -29,6 +29,8 @@ _JOBS = STATE / "jobs"
 _SELF = ["/bin/sh", str(Path(__file__).with_suffix(".sh"))]
 # For the other nodes to say what they saw, once one has failed.
 _AFTERMATH_SECONDS = 3
+# A process that is stuck in the GPU's driver outlives SIGKILL.
+_EXIT_SECONDS = 60
 
 
 def submit(job: Path) -> None:
@@ -56,7 +58,7 @@ def _copy_lines(output: IO[bytes], prefix: bytes) -> None:
 
 def coordinate(job: Path) -> None:
     holder = json.loads(HOLDER.read_text())
-    parts, copiers = {}, []
+    parts, copiers = {}, {}
     for rank, address in enumerate(holder["addresses"]):
         way = [] if address == holder["address"] else [*SSH, "-o", "LogLevel=ERROR", address]
         pipes: Any = {
@@ -70,8 +72,9 @@ def coordinate(job: Path) -> None:
             part.stdin.write((job / "command").read_bytes())
         # As Ray marks its workers' lines, so that one reader knows both.
         prefix = f"(node{rank} pid={part.pid}, ip={address}) ".encode() if rank else b""
-        copiers.append(threading.Thread(target=_copy_lines, args=(part.stdout, prefix)))
-        copiers[-1].start()
+        copier = threading.Thread(target=_copy_lines, args=(part.stdout, prefix), daemon=True)
+        copier.start()
+        copiers[address] = copier
     result = ["succeeded", ""]
     while result[0] == "succeeded":
         statuses = {address: part.poll() for address, part in parts.items()}
@@ -89,8 +92,12 @@ def coordinate(job: Path) -> None:
     for part in parts.values():
         assert part.stdin
         part.stdin.close()
-    for copier in copiers:
-        copier.join()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for copier in copiers.values():
+        copier.join(deadline - time.monotonic())
+    if stuck := [address for address, copier in copiers.items() if copier.is_alive()]:
+        remark = f"its processes did not exit on {', '.join(stuck)}"
+        result[1] = "; ".join(filter(None, [result[1], remark]))
     (job / "result").write_text(json.dumps(result))
 
 

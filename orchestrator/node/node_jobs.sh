@@ -1,4 +1,6 @@
 #!/bin/sh
 # Starts node_jobs.py for a caller that arrives through ssh, with none of the task's environment.
+# An ssh login lowers the limit on open files again.
+ulimit -Sn "$(ulimit -Hn)"
 python=$(cat /run/clusterctl/python) || exit
 cd "$(dirname "$0")/.." && exec "$python" -m clusterctl_node.node_jobs "$@"

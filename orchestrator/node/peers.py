@@ -7,7 +7,14 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-SSH = ("ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=5")
+# Where the sshd in each of dstack's containers listens.
+JOB_SSH_PORT = 10022
+# dstack appends the first three to ~/.ssh/config, where an image's own `Host *` would come first.
+SSH_OPTIONS = (
+    *(f"-oPort={JOB_SSH_PORT}", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"),
+    *("-oBatchMode=yes", "-oConnectTimeout=10", "-oLogLevel=ERROR"),
+)
+SSH = ("ssh", *SSH_OPTIONS, "-oServerAliveInterval=5")
 
 
 def on_peers(addresses: list[str], argv: list[str], patience: float) -> list[str | None]:

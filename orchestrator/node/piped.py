@@ -16,6 +16,7 @@ from types import ModuleType
 _PACKAGE = "clusterctl_node"
 # Sets the answer apart from whatever the login prints.
 ANSWER_MARKER = "clusterctl-answer "
+PROGRESS_MARKER = "clusterctl-progress "
 
 
 class _FromMemory(MetaPathFinder, Loader):
@@ -31,6 +32,11 @@ class _FromMemory(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         module.__file__ = module.__name__
         exec(compile(self._sources[module.__name__], module.__name__, "exec"), module.__dict__)
+
+
+def report_progress(message: str) -> None:
+    """Reaches the caller at once, and shows it that the call is alive."""
+    print(PROGRESS_MARKER + message, flush=True)
 
 
 def load(sources: dict[str, str], module: str) -> ModuleType:

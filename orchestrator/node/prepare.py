@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Sequence
 
-from . import inputs, toy
+from . import hub, inputs, toy
 from .container import problem_with, say, with_python_path
 from .ray_nodes import ready_every_node
 
@@ -21,7 +21,7 @@ def _model(kind: str, location: str, folder: Path) -> None:
     if kind == "generated":
         inputs.make_once(folder, toy.build_model)
     elif kind == "hub":
-        inputs.make_once(folder, lambda draft: inputs.download_model(location, draft))
+        inputs.make_once(folder, lambda draft: hub.download_model(location, folder=draft))
 
 
 def _require_architecture(folder: Path, claims: list[list[str]]) -> None:

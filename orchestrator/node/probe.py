@@ -1,14 +1,27 @@
-"""Reads a host's GPUs, NICs and RDMA libraries, and changes nothing."""
+"""Reads a host's GPUs, NICs, RDMA libraries and RCCL settings, and changes nothing."""
 
 from __future__ import annotations
 
+import ipaddress
 import re
 import socket
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .sysfs import children, leading_number, read, read_hex, resolve, whole_number
+from .site_settings import SiteSettings, read_site
+from .sysfs import (
+    ReadFiles,
+    children,
+    is_file,
+    leading_number,
+    read,
+    read_bytes,
+    read_hex,
+    read_properties,
+    resolve,
+    whole_number,
+)
 
 AMD_VENDOR = "1002"
 NIC_DRIVERS = {"14e4": "bnxt_re", "1dd8": "ionic", "15b3": "mlx5"}
@@ -20,7 +33,12 @@ PROVIDER_DIRS = (
     "/usr/lib/x86_64-linux-gnu/libibverbs",
     "/usr/lib64/libibverbs",
 )
-_GPU_CLASSES = ("0380", "1200")
+_VERBS_DIRS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64")
+_ACCELERATOR_CLASS = "1200"
+_GPU_CLASSES = ("0380", _ACCELERATOR_CLASS)
+_DMA_BUF_OPTIONS = {"CONFIG_DMABUF_MOVE_NOTIFY=y", "CONFIG_PCI_P2PDMA=y"}
+# Older kernels report any faster Ethernet port as this.
+_CAPPED_GBPS = 100
 _PCI_STEP = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _IPV4_GID = re.compile(r"(0000:){5}ffff:(?!0000:0000)")
 _ROUTED_IPV6_GID = re.compile(r"[23]|f[cd]")
@@ -33,6 +51,20 @@ class PciDevice:
     device: str
     # The host bridge, the root port and any switches, from the top down.
     ancestors: list[str] = field(default_factory=list)
+    is_accelerator: bool = False
+    netdev: str = ""
+    # For a virtual function, unless that is outside the virtual machine.
+    physical_function: str | None = None
+
+
+@dataclass
+class KfdNode:
+    """A GPU as the driver offers it: a partitioned card appears once for each partition."""
+
+    folder: Path
+    address: str
+    device: str
+    properties: dict[str, int]
 
 
 @dataclass
@@ -46,6 +78,14 @@ class RdmaNic:
     roce_v2_ipv4_gids: list[int] = field(default_factory=list)
     has_roce_v2_ipv6_gid: bool = False
     kernel_abi: int | None = None
+    roce_v2_ipv6_gids: list[int] = field(default_factory=list)
+    roce_v2_link_local_gids: list[int] = field(default_factory=list)
+    # Its file in /dev/infiniband.
+    verbs_device: str = ""
+
+    @property
+    def has_routed_gid(self) -> bool:
+        return bool(self.roce_v2_ipv4_gids) or self.has_roce_v2_ipv6_gid
 
 
 @dataclass
@@ -56,6 +96,7 @@ class Interface:
     default_route: bool = False
     # The bond, bridge or VLAN devices stacked on this one.
     uppers: list[str] = field(default_factory=list)
+    ipv6_addresses: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -75,58 +116,92 @@ class HostFacts:
     rdma_nics: list[RdmaNic] = field(default_factory=list)
     interfaces: list[Interface] = field(default_factory=list)
     providers: list[Provider] = field(default_factory=list)
+    # The host's own libibverbs.
+    verbs_library: str = ""
+    # Such as gfx942, by PCI device id.
+    gpu_targets: dict[str, str] = field(default_factory=dict)
+    site: SiteSettings = field(default_factory=SiteSettings)
+    # RCCL reads this file to learn whether the kernel can do dma-buf.
+    kernel_config: str = ""
+    supports_dma_buf: bool = False
 
 
-def read_facts(root: Path, library_root: Path | None = None) -> HostFacts:
-    """`root` holds sys and proc. A container sees the host's libraries under `library_root`."""
+def read_facts(
+    root: Path, library_root: Path | None = None, read_as_root: ReadFiles = read_bytes
+) -> HostFacts:
+    """`root` holds sys and proc. A container sees the host's own files under `library_root`."""
+    host_root = library_root or root
     gpus, cards = [], []
     for folder in children(root / "sys/bus/pci/devices"):
-        device, kind = _pci_device(root, folder), read_hex(folder / "class")
-        if device.vendor == AMD_VENDOR and (not kind or kind.startswith(_GPU_CLASSES)):
-            gpus.append(device)
-        elif device.vendor in NIC_DRIVERS and kind.startswith("02"):
-            cards.append(device)
+        vendor, kind = read_hex(resolve(root, folder) / "vendor"), read_hex(folder / "class")
+        if vendor == AMD_VENDOR and (not kind or kind.startswith(_GPU_CLASSES)):
+            gpus.append(_pci_device(root, folder))
+        elif vendor in NIC_DRIVERS and kind.startswith("02"):
+            cards.append(_pci_device(root, folder))
+    nodes = kfd_nodes(root)
+    if not gpus:  # a copy of /sys may have no PCI tree
+        devices = {node.address: node.device for node in nodes}
+        gpus = [PciDevice(address, AMD_VENDOR, device) for address, device in devices.items()]
+    kernel_config = f"/boot/config-{read(root / 'proc/sys/kernel/osrelease')}"
+    config_file = resolve(root, root / kernel_config[1:])
+    has_config = is_file(config_file)
     return HostFacts(
         hostname=read(root / "proc/sys/kernel/hostname"),
         boot_id=read(root / "proc/sys/kernel/random/boot_id"),
-        # A copy of /sys may have no PCI tree.
-        gpus=gpus or list({card.address: card for card in kfd_nodes(root)}.values()),
+        gpus=gpus,
         network_cards=cards,
         rdma_nics=_rdma_nics(root),
         interfaces=_interfaces(root, _live_addresses() if root == Path("/") else {}),
-        providers=_providers(library_root or root),
+        providers=_providers(host_root),
+        verbs_library=_verbs_library(host_root),
+        gpu_targets=_gpu_targets(nodes),
+        site=read_site(host_root, {gpu.device for gpu in gpus}, read_as_root),
+        kernel_config=kernel_config if has_config else "",
+        supports_dma_buf=has_config and _DMA_BUF_OPTIONS.issubset(read(config_file).split()),
     )
 
 
 def _pci_device(root: Path, link: Path) -> PciDevice:
     folder = resolve(root, link)
     steps = [part for part in folder.relative_to(root).parts if _PCI_STEP.fullmatch(part)]
+    netdevs, parent = children(folder / "net"), resolve(root, folder / "physfn").name
     return PciDevice(
         address=steps[-1] if steps else "",
         vendor=read_hex(folder / "vendor"),
         device=read_hex(folder / "device"),
         ancestors=steps[:-1],
+        is_accelerator=read_hex(folder / "class").startswith(_ACCELERATOR_CLASS),
+        netdev=netdevs[0].name if netdevs else "",
+        physical_function=parent if _PCI_STEP.fullmatch(parent) else None,
     )
 
 
-def kfd_nodes(root: Path) -> list[PciDevice]:
-    """The GPUs as the driver offers them: a partitioned card appears once for each partition."""
+def kfd_nodes(root: Path) -> list[KfdNode]:
     found = []
     for node in children(root / "sys/class/kfd/kfd/topology/nodes"):
-        pairs = re.findall(r"^(\w+) ([0-9]{1,20})\s*$", read(node / "properties"), re.MULTILINE)
-        values = {key: int(value) for key, value in pairs}
+        values = read_properties(node / "properties")
         if not values.get("simd_count"):
             continue
         # The partitions of one card differ only in the low three bits.
         bus, slot = divmod(values.get("location_id", 0) >> 3, 32)
         address = f"{values.get('domain', 0):04x}:{bus:02x}:{slot:02x}.0"
-        found.append(PciDevice(address, AMD_VENDOR, f"{values.get('device_id', 0):04x}"))
+        found.append(KfdNode(node, address, f"{values.get('device_id', 0):04x}", values))
     return found
 
 
+def _gpu_targets(nodes: list[KfdNode]) -> dict[str, str]:
+    """The driver writes gfx90a as 90010: the major, minor and stepping, in decimal."""
+    targets = {}
+    for node in nodes:
+        version = node.properties.get("gfx_target_version")
+        if version:
+            targets[node.device] = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+    return targets
+
+
 def _rdma_nics(root: Path) -> list[RdmaNic]:
-    abis = {
-        read(verbs / "ibdev"): read(verbs / "abi_version")
+    verbs_folders = {
+        read(verbs / "ibdev"): verbs
         for verbs in (resolve(root, v) for v in children(root / "sys/class/infiniband_verbs"))
     }
     nics = []
@@ -138,21 +213,38 @@ def _rdma_nics(root: Path) -> list[RdmaNic]:
             if whole_number(slot.name) is not None
             and read(port / "gid_attrs/types" / slot.name) == "RoCE v2"
         }
-        netdevs = [path.name for path in children(resolve(root, link / "device/net"))]
+        pci = _pci_device(root, link / "device")
+        netdev = pci.netdev or read(port / "gid_attrs/ndevs/0")
+        ipv6_gids = [slot for slot, gid in gids.items() if _ROUTED_IPV6_GID.match(gid)]
+        verbs = verbs_folders.get(link.name)
         nics.append(
             RdmaNic(
                 name=link.name,
-                pci=_pci_device(root, link / "device"),
-                netdev=netdevs[0] if netdevs else read(port / "gid_attrs/ndevs/0"),
+                pci=pci,
+                netdev=netdev,
                 active="ACTIVE" in read(port / "state"),
-                rate_gbps=leading_number(read(port / "rate")) or 0.0,
+                rate_gbps=_rate(root, port, netdev),
                 link_layer=read(port / "link_layer"),
                 roce_v2_ipv4_gids=[slot for slot, gid in gids.items() if _IPV4_GID.match(gid)],
-                has_roce_v2_ipv6_gid=any(map(_ROUTED_IPV6_GID.match, gids.values())),
-                kernel_abi=whole_number(abis.get(link.name, "")),
+                has_roce_v2_ipv6_gid=bool(ipv6_gids),
+                kernel_abi=whole_number(read(verbs / "abi_version")) if verbs else None,
+                roce_v2_ipv6_gids=ipv6_gids,
+                roce_v2_link_local_gids=[slot for slot, gid in gids.items() if gid[:4] == "fe80"],
+                verbs_device=verbs.name if verbs else "",
             )
         )
     return nics
+
+
+def _rate(root: Path, port: Path, netdev: str) -> float:
+    """In Gb/s. An Ethernet port's rate is derived from its netdev's speed, and not always well."""
+    rate = leading_number(read(port / "rate")) or 0.0
+    if not netdev or read(port / "link_layer") != "Ethernet":
+        return rate
+    mbps = leading_number(read(resolve(root, root / "sys/class/net" / netdev) / "speed"))
+    if mbps and (rate == _CAPPED_GBPS or mbps / 1000 < rate):
+        return mbps / 1000
+    return rate
 
 
 def _interfaces(root: Path, addresses: dict[str, list[str]]) -> list[Interface]:
@@ -166,6 +258,7 @@ def _interfaces(root: Path, addresses: dict[str, list[str]]) -> list[Interface]:
     default = min(defaults, key=lambda route: int(route[6]))[0] if defaults else None
     # Kernel order comes first, because dstack falls back on the first address in that order.
     names = [*addresses, *(path.name for path in children(root / "sys/class/net")), default]
+    ipv6_addresses = _ipv6_addresses(root)
     interfaces = []
     for name in dict.fromkeys(names):
         if name is None or name == "lo":
@@ -179,9 +272,19 @@ def _interfaces(root: Path, addresses: dict[str, list[str]]) -> list[Interface]:
                 speed_mbps=int(speed) if speed else None,
                 default_route=name == default,
                 uppers=[p.name[6:] for p in children(folder) if p.name.startswith("upper_")],
+                ipv6_addresses=ipv6_addresses.get(name, []),
             )
         )
     return interfaces
+
+
+def _ipv6_addresses(root: Path) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    row = r"^([0-9a-f]{32}) [0-9a-f]+ ([0-7][0-9a-f]|80) [0-9a-f]+ [0-9a-f]+ +(\S+)$"
+    for digits, prefix, name in re.findall(row, read(root / "proc/net/if_inet6"), re.MULTILINE):
+        address = ipaddress.IPv6Address(int(digits, 16))
+        found.setdefault(name, []).append(f"{address}/{int(prefix, 16)}")
+    return found
 
 
 def _live_addresses() -> dict[str, list[str]]:
@@ -206,6 +309,14 @@ def _live_addresses() -> dict[str, list[str]]:
                         found.setdefault(name, []).append(f"{address}/{prefix}")
                     offset += (size + 3) & ~3
                 reply = reply[(length + 3) & ~3 :]
+
+
+def _verbs_library(root: Path) -> str:
+    for folder in _VERBS_DIRS:
+        for entry in children(resolve(root, root / folder[1:])):
+            if re.fullmatch(r"libibverbs\.so\.1\.[0-9.]+", entry.name):
+                return f"{folder}/{entry.name}"
+    return ""
 
 
 def _providers(root: Path) -> list[Provider]:

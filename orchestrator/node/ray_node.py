@@ -13,7 +13,8 @@ import socket
 import time
 from importlib import metadata
 
-from .container import PACKAGE_PARENT, STATE, enter, say, stop, with_python_path
+from .container import PACKAGE_PARENT, STATE, say, stop, with_python_path
+from .startup import enter
 
 _FIRST_RAY_WITH_TOKENS = (2, 52)
 _HEAD_WAIT_SECONDS = 3600  # the head may still be pulling the image

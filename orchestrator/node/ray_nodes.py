@@ -13,7 +13,7 @@ def join() -> list[dict[str, Any]]:
     """Connects to the cluster, and gives its live nodes in the order of their addresses."""
     import ray
 
-    ray.init(log_to_driver=False)
+    ray.init(log_to_driver=False, ignore_reinit_error=True)
     return sorted((n for n in ray.nodes() if n["Alive"]), key=lambda n: n["NodeManagerAddress"])
 
 
@@ -29,6 +29,12 @@ def start_on(
     return task.options(scheduling_strategy=there).remote(*arguments)
 
 
+def on_every_node(function: Callable[..., object], *arguments: object) -> list[Any]:
+    import ray
+
+    return list(ray.get([start_on(node, function, *arguments) for node in join()]))
+
+
 def ready_every_node(work: Callable[[], None], request: object, paths: Iterable[str]) -> list[str]:
     """What went wrong, by host. `request` is all that `work` depends on, and `paths` its results.
 
@@ -38,11 +44,8 @@ def ready_every_node(work: Callable[[], None], request: object, paths: Iterable[
     if done.exists() and all(Path(path).expanduser().exists() for path in paths):
         say("every node has the data and the model already")
         return []
-    import ray
-
     say("readying the data and the model on every node")
-    results = ray.get([start_on(node, problem_with, work) for node in join()])
-    problems = [problem for problem in results if problem]
+    problems = [problem for problem in on_every_node(problem_with, work) if problem]
     if not problems and STATE.is_dir():  # only a container has it, and it ends with the cluster
         done.touch()
     return problems

@@ -14,7 +14,7 @@ from .inputs import checkout_commands
 _REPOSITORY = "https://github.com/ROCm/rccl-tests.git"
 _MPI_HOME = "/usr/lib/x86_64-linux-gnu/openmpi"
 # The host's provider links against libibverbs, and Mellanox NICs use the image's provider.
-_RUN_PACKAGES = ("openmpi-bin", "libibverbs1", "ibverbs-providers")
+RUN_PACKAGES = ("openmpi-bin", "libibverbs1", "ibverbs-providers")
 _BUILD_PACKAGES = ("libopenmpi-dev", "git", "make", "g++", "ca-certificates")
 
 
@@ -50,7 +50,7 @@ def _install(packages: tuple[str, ...]) -> None:
 
 def find_mpirun() -> str:
     if not shutil.which("mpirun"):
-        _install(_RUN_PACKAGES)
+        _install(RUN_PACKAGES)
     return shutil.which("mpirun") or "mpirun"
 
 
@@ -67,7 +67,7 @@ def build_once(cache: Path, commit: str, gpu_target: str) -> str:
         say(f"using the cached {binary}")
         return str(binary)
     if not (Path(_MPI_HOME, "include").is_dir() and shutil.which("git") and shutil.which("make")):
-        _install(_RUN_PACKAGES + _BUILD_PACKAGES)
+        _install(RUN_PACKAGES + _BUILD_PACKAGES)
     say(f"building rccl-tests {commit[:7]} for {gpu_target}; later checks reuse the build")
     binary.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=binary.parent) as source:

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from .container import STATE, say
-from .peers import on_peers
-from .rccl_log import evidence_in
+from .peers import SSH_OPTIONS, on_peers
+from .rccl_log import evidence_in, told_apart
 
 READY = STATE / "ready"
 OUT_OF_TIME_MESSAGE = "the run did not end within its time limit"
@@ -49,6 +49,7 @@ def measure(
         # MPI only starts the ranks and sums timings, so it keeps off the RDMA NICs.
         *("--mca", "pml", "ob1", "--mca", "btl", "^openib,uct,ofi", "--mca", "osc", "^ucx"),
         *("--mca", "oob_tcp_if_include", ",".join(sorted({node["subnet"] for node in nodes}))),
+        *("--mca", "plm_rsh_args", " ".join(SSH_OPTIONS)),
         *("--timeout", str(limit)),
         *("/bin/sh", str(_HERE / "rccl_rank.sh"), name, only_nics or "all", *arguments),
     ]
@@ -59,14 +60,14 @@ def measure(
     status = subprocess.run(guarded, stdin=subprocess.DEVNULL).returncode
     if status and time.monotonic() - started >= limit:
         say(f"error: {OUT_OF_TIME_MESSAGE} of {limit} s")
-    print(_evidence(name), flush=True)
     ask = ["/bin/sh", str(_HERE / "rccl_measure.sh"), name, "--evidence"]
-    for peer, evidence in zip(peers, on_peers(peers, ask, patience=10)):
-        if evidence is None:
+    evidence = [_evidence(name)]
+    for peer, answer in zip(peers, on_peers(peers, ask, patience=10)):
+        if answer is None:
             say(f"error: could not read RCCL's log on {peer}")
             status = status or 1
-        else:
-            print(evidence, flush=True)
+        evidence.append(answer or "")
+    print("\n".join(told_apart(evidence, addresses)), flush=True)
     return status
 
 

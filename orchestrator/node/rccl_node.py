@@ -11,35 +11,21 @@ import time
 from pathlib import Path
 
 from . import rccl_build
-from .container import STATE, Node, enter, say
+from .container import STATE, say
 from .peers import on_peers
 from .rccl_measure import READY, measure
+from .startup import Node, enter, require_gpus
+from .variables import fabric_env
 
 MEASURED_MESSAGE = "the run over all nodes ended with status "
 # A lease that is not renewed for this long belongs to a clusterctl that has died.
 LEASE_SECONDS = 60
 _RELEASED = STATE / "released"
-FABRIC_PREFIXES = (
-    "NCCL_",
-    "RCCL_",
-    "HSA_",
-    "HIP_",
-    "ROCM_",
-    "IONIC_",
-    "UCX_",
-    "OMPI_",
-    "LD_",
-    "PATH",
-)
-_READY_WAIT_SECONDS = 3600  # covers another node's image pull and build
+READY_WAIT_SECONDS = 3600  # covers another node's image pull and build
 
 
 def _prepare_ranks(node: Node, binary: str, mpirun: str) -> None:
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name.isidentifier() and name.startswith(FABRIC_PREFIXES)
-    }
+    env = {name: value for name, value in fabric_env(os.environ).items() if name.isidentifier()}
     env.update(
         ALL_REDUCE_PERF=binary,
         NODE_ADDRESS=node.address,
@@ -71,7 +57,7 @@ def _hold(lease: Path) -> None:
 def _lead(node: Node, options: argparse.Namespace) -> int:
     say("waiting until every node is ready")
     status = measure(
-        "all", node.addresses, [], options.arguments, options.time_limit, _READY_WAIT_SECONDS
+        "all", node.addresses, [], options.arguments, options.time_limit, READY_WAIT_SECONDS
     )
     say(f"{MEASURED_MESSAGE}{status}")
     _hold(options.hold_while)
@@ -88,6 +74,7 @@ def main() -> None:
     parser.add_argument("--hold-while", type=Path, required=True, help="this file is renewed")
     parser.add_argument("arguments", nargs="+", help="for all_reduce_perf")
     options = parser.parse_args()
+    require_gpus()  # before minutes of building
     prebuilt = os.environ.get("ALL_REDUCE_PERF")
     if prebuilt:
         binary = rccl_build.find_prebuilt(prebuilt)

@@ -2,6 +2,8 @@
 # mpirun starts this for every rank. A remote rank arrives through ssh with none of the task's
 # environment, and hosts differ, so each rank loads what its own node wrote.
 # usage: rccl_rank.sh RUN_NAME all|ADDRESS=NIC,... ARGUMENT...
+# An ssh login lowers the limit on open files again.
+ulimit -Sn "$(ulimit -Hn)"
 . /run/clusterctl/rank.env
 # RCCL's log names the transport. It goes to files, so that it cannot tear table rows.
 export NCCL_DEBUG_FILE="/run/clusterctl/$1.%p.log"

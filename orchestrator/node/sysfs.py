@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from typing import Callable, List
+
+ReadFiles = Callable[[List[Path]], List[bytes]]
 
 
 def read(path: Path) -> str:
@@ -12,6 +15,26 @@ def read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:  # sysfs answers EINVAL for an empty GID slot or the speed of a dead link
         return ""
+
+
+def read_bytes(paths: list[Path]) -> list[bytes]:
+    def content(path: Path) -> bytes:
+        try:
+            return path.read_bytes()
+        except OSError:
+            return b""
+
+    return [content(path) for path in paths]
+
+
+def is_file(path: Path | str) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  (Path.is_file raises on EACCES)
+
+
+def read_properties(path: Path) -> dict[str, int]:
+    """A file with a name and a number on each line."""
+    pairs = re.findall(r"^(\w+):? ([0-9]{1,20})\s*$", read(path), re.MULTILINE)
+    return {name: int(number) for name, number in pairs}
 
 
 def read_hex(path: Path) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
+import random
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Iterable
 
@@ -25,13 +27,44 @@ def _generator_name(replica: int) -> str:
 class _Request:
     prompt: list[int]
     sampling: dict[str, Any]
+    seed: int
     reply: asyncio.Future[Any]
+
+
+class _Sampler:
+    """A logits processor that chooses each row's token, with that row's own random numbers.
+
+    Which prompts share a batch depends on timing, so one stream for all would not be repeatable.
+    """
+
+    def __init__(self, sampling: dict[str, Any], seeds: list[int]) -> None:
+        self._sampling = sampling
+        self._streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+        # Of the chosen tokens: for each position, a value a row.
+        self.log_probs: list[Any] = []
+
+    def __call__(self, tokens: Any, scores: Any) -> Any:
+        from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+        temperature = self._sampling.get("temperature", 1.0)
+        if temperature > 0:
+            scores = scores / temperature
+            if self._sampling.get("top_k", -1) > 0:  # vLLM's "off" is -1
+                scores = TopKLogitsWarper(self._sampling["top_k"])(tokens, scores)
+            if self._sampling.get("top_p", 1.0) < 1:
+                scores = TopPLogitsWarper(self._sampling["top_p"])(tokens, scores)
+            rows = zip(scores.softmax(-1), self._streams)
+            chosen = torch.stack([row.multinomial(1, generator=stream) for row, stream in rows])
+        else:
+            chosen = scores.argmax(-1, keepdim=True)
+        self.log_probs.append(scores.log_softmax(-1).gather(1, chosen))
+        return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0.0)
 
 
 class Generator:
     """A Ray actor. verl sends prompts one at a time; those that arrive together share a batch."""
 
-    def __init__(self, config: Any, model_config: Any) -> None:
+    def __init__(self, config: Any, model_config: Any, replica: int) -> None:
         from transformers import AutoModelForCausalLM
 
         source = omega_conf_to_dataclass(model_config)
@@ -40,22 +73,32 @@ class Generator:
         self._most_tokens = config.response_length
         self._weights_step: int | None = None
         self._waiting: list[_Request] = []
+        self._seed = (config.seed, replica)
+        self._times_asked: Counter[tuple[int, ...]] = Counter()
 
     def load_weights(self, weights: dict[str, Any], step: int | None) -> None:
         self._model.load_state_dict(weights)
         self._weights_step = step
+        self._times_asked.clear()
+
+    def _next_seed(self, prompt: tuple[int, ...]) -> int:
+        """Differs between steps, and between the answers to one prompt."""
+        self._times_asked[prompt] += 1
+        identity = (self._seed, self._weights_step, prompt, self._times_asked[prompt])
+        return random.Random(repr(identity)).getrandbits(63)
 
     async def generate(
         self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any
     ) -> Any:
-        request = _Request(prompt_ids, sampling_params, asyncio.get_running_loop().create_future())
+        reply = asyncio.get_running_loop().create_future()
+        request = _Request(prompt_ids, sampling_params, self._next_seed(tuple(prompt_ids)), reply)
         self._waiting.append(request)
         await asyncio.sleep(_BATCHING_SECONDS)
         if not request.reply.done():
             batch = [other for other in self._waiting if other.sampling == request.sampling]
             self._waiting = [other for other in self._waiting if other.sampling != request.sampling]
             try:
-                outputs = self._complete([other.prompt for other in batch], request.sampling)
+                outputs = self._complete(batch, request.sampling)
             except Exception as error:
                 for other in batch:
                     other.reply.set_exception(error)
@@ -64,33 +107,27 @@ class Generator:
                     other.reply.set_result(output)
         return await request.reply
 
-    def _complete(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[Any]:
+    def _complete(self, batch: list[_Request], sampling: dict[str, Any]) -> list[Any]:
+        prompts = [request.prompt for request in batch]
         width = max(map(len, prompts))
         tokens = torch.full((len(prompts), width), self._end_token)
         mask = torch.zeros_like(tokens)
         for row, prompt in enumerate(prompts):
             tokens[row, -len(prompt) :] = torch.tensor(prompt)
             mask[row, -len(prompt) :] = 1
-        strategy: dict[str, Any] = {"do_sample": sampling.get("temperature", 1.0) > 0}
-        if strategy["do_sample"]:
-            strategy["temperature"] = sampling.get("temperature", 1.0)
-            strategy["top_p"] = sampling.get("top_p", 1.0)
-            strategy["top_k"] = max(sampling.get("top_k", 0), 0)  # vLLM's "off" is -1
-        result = self._model.generate(
+        sampler = _Sampler(sampling, [request.seed for request in batch])
+        sequences = self._model.generate(
             tokens,
             attention_mask=mask,
             max_new_tokens=self._most_tokens,
             eos_token_id=self._end_token,
             pad_token_id=self._end_token,
-            output_scores=True,
-            return_dict_in_generate=True,
-            **strategy,
+            do_sample=False,
+            logits_processor=[sampler],
         )
-        scores = self._model.compute_transition_scores(
-            result.sequences, result.scores, normalize_logits=True
-        )
+        scores = torch.cat(sampler.log_probs, dim=1)
         outputs = []
-        for answer, log_probs in zip(result.sequences[:, width:].tolist(), scores.tolist()):
+        for answer, log_probs in zip(sequences[:, width:].tolist(), scores.tolist()):
             length = answer.index(self._end_token) + 1 if self._end_token in answer else len(answer)
             outputs.append(
                 TokenOutput(
@@ -118,7 +155,7 @@ class Replica(RolloutReplica):  # type: ignore[misc]
         actor_class: Any = ray.remote(Generator)
         generator = actor_class.options(
             name=name, num_cpus=0, scheduling_strategy=beside_worker
-        ).remote(self.config, self.model_config)
+        ).remote(self.config, self.model_config, self.replica_rank)
         await generator.ready.remote()
         self.servers = [generator]
         self._server_handle = generator

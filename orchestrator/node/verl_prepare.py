@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import inputs, toy
+from . import hub, inputs, model_pins, toy
 from .container import say, stop
-from .ray_nodes import ready_every_node
+from .ray_nodes import on_every_node, ready_every_node
 
 
 def compose(overrides: list[str]) -> Any:
@@ -57,7 +57,10 @@ def _prepare_data(row_format: str, kind: str, location: str, folder: str) -> Non
 
 
 def _prepare_model(location: str) -> Path:
-    return Path(location) if location.startswith("/") else inputs.download_model(location)
+    """A hub name comes only from the command of a run that an earlier release started."""
+    if location.startswith(("/", "~")):
+        return Path(location).expanduser()
+    return hub.cached_snapshot(location) or hub.download_model(location)
 
 
 @dataclass
@@ -71,12 +74,26 @@ class Needs:
     # The actor's, and then the critic's.
     models: list[str]
     generate_model: bool
+    seed: int
     shards: int
+    run_folder: str
+    # By hub name: the path that the trainer is given, and the revision that is to be there.
+    links: dict[str, str]
+    revisions: dict[str, str]
+
+
+def _choose_revisions(names: list[str], run_folder: str) -> dict[str, str]:
+    nodes = on_every_node(model_pins.holdings, names, run_folder) if names else []
+    try:
+        return {name: model_pins.choose_revision(name, nodes) for name in names}
+    except hub.HubError as error:
+        raise stop(str(error)) from error
 
 
 def needs_of(options: argparse.Namespace, config: Any) -> Needs:
     actor, files = config.actor_rollout_ref, (config.data.train_files, config.data.val_files)
     train, val = ([each] if isinstance(each, str) else list(each) for each in files)
+    links, run_folder = dict(options.hub_model), config.trainer.default_local_dir
     return Needs(
         data=options.data,
         train_files=train,
@@ -84,7 +101,11 @@ def needs_of(options: argparse.Namespace, config: Any) -> Needs:
         batch=config.data.train_batch_size,
         models=[actor.model.path, *([config.critic.model.path] if options.critic else [])],
         generate_model=options.generate_model,
+        seed=config.data.get("seed") or 0,
         shards=actor.rollout.tensor_model_parallel_size,
+        run_folder=run_folder,
+        links=links,
+        revisions=_choose_revisions(list(links), run_folder),
     )
 
 
@@ -102,7 +123,9 @@ def prepare_node(needs: Needs) -> None:
             f"data.train_batch_size={needs.batch}"
         )
     if needs.generate_model:
-        inputs.make_once(Path(needs.models[0]), toy.build_model)
+        inputs.make_once(Path(needs.models[0]), functools.partial(toy.build_model, seed=needs.seed))
+    if needs.revisions:
+        model_pins.pin(needs.revisions, needs.links, needs.run_folder)
     folder, *_ = map(_prepare_model, needs.models)
     heads = json.loads((folder / "config.json").read_text()).get("num_attention_heads")
     if heads and heads % needs.shards:
@@ -116,6 +139,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs=4, metavar=("FORMAT", "KIND", "LOCATION", "FOLDER"))
     parser.add_argument("--generate-model", action="store_true")
+    parser.add_argument(
+        "--hub-model", nargs=2, action="append", default=[], metavar=("NAME", "FOLDER")
+    )
     parser.add_argument("--critic", action="store_true")
     parser.add_argument("overrides", nargs="+")
     options = parser.parse_args()

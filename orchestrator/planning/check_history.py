@@ -2,22 +2,17 @@
 
 import logging
 import statistics
-from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 
 from orchestrator.cluster import Cluster
 from orchestrator.durations import format_duration
-from orchestrator.node.rccl_node import FABRIC_PREFIXES
+from orchestrator.node.variables import fabric_env
 from orchestrator.rccl.threshold import Threshold
 from orchestrator.store.checks import CheckRecord, recent_checks
 
 log = logging.getLogger(__name__)
 _PASS_LASTS = timedelta(hours=24)
 _PASSES_COMPARED = 10
-
-
-def fabric_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name.startswith(FABRIC_PREFIXES)}
 
 
 def new_record(cluster: Cluster, program: str) -> CheckRecord:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.cluster import Cluster
 from orchestrator.errors import BadInput
-from orchestrator.planning import check_history, check_task
+from orchestrator.node.variables import fabric_env
 from orchestrator.rccl.threshold import Threshold, cluster_threshold, given_threshold
 from orchestrator.render.tasks import Task, render_check
 from orchestrator.run_record import Gate
@@ -29,9 +29,9 @@ class CheckOptions:
 
 def render(cluster: Cluster, options: CheckOptions) -> Task:
     """The check gets the user's settings that bear on the fabric, and not the trainer's."""
-    cluster = replace(cluster, env=check_history.fabric_env(cluster.env))
+    cluster = replace(cluster, env=fabric_env(cluster.env))
     return render_check(cluster, options.image, options.binary, options.time_limit)
 
 
-def options_of(gate: Gate) -> check_task.CheckOptions:
-    return check_task.CheckOptions(gate.min_busbw, gate.image, gate.binary)
+def options_of(gate: Gate) -> CheckOptions:
+    return CheckOptions(gate.min_busbw, gate.image, gate.binary)

@@ -9,8 +9,9 @@ from orchestrator.cluster import DEFAULT_FLEET_NAME, Cluster, Fleet, Host
 from orchestrator.errors import BadInput, choices_hint
 from orchestrator.hardware import parse_gpu
 from orchestrator.hosts.inventory import MOST_HOSTS
+from orchestrator.node.variables import fabric_env
 from orchestrator.planning import check_history
-from orchestrator.recipe import Size
+from orchestrator.recipe import Recipe, Size
 from orchestrator.render.text import host_path
 from orchestrator.run_record import RunRecord
 from orchestrator.store.fleets import find_fleet, require_fleet
@@ -30,6 +31,12 @@ class Placement:
     exclude: Sequence[str] = ()
     # The hosts that a run is on already.
     prefer: Sequence[str] = ()
+
+    def for_recipe(self, recipe: Recipe) -> "Placement":
+        """A recipe's fabric variables count as --env does, so that the check gets them too."""
+        # Its PATH is that of its own image, and would hide the programs in the check's.
+        shared = {name: value for name, value in fabric_env(recipe.env).items() if name != "PATH"}
+        return replace(self, env={**shared, **self.env})
 
 
 def of_run(record: RunRecord) -> Placement:

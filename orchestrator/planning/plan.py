@@ -44,6 +44,9 @@ class Submission:
     local: bool = False
     force: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "where", self.where.for_recipe(self.recipe))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -133,10 +136,14 @@ def make_plan(submission: Submission, cluster: Cluster | None) -> Plan:
         if recipe.files
         else None,
         variables=frozenset([*(cluster or submission.where).env, *recipe.env, *values]),
+        image=image,
+        gpu_name=cluster.gpu.name if cluster else None,
     )
     launch = trainer.plan(request)
     for note in launch.notes:
         log.info("note: %s", note)
+    for warning in launch.warnings:
+        log.warning("%s", warning)
     if model and model.kind == "generated":
         log.info("note: the model is a tiny generated one; --model takes a real one")
     if data and data.kind == "generated":

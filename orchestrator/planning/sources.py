@@ -9,12 +9,11 @@ from pathlib import Path
 
 from orchestrator.cluster import digest
 from orchestrator.errors import BadInput
-from orchestrator.launch import Source
+from orchestrator.launch import HUB_NAME, Source
 from orchestrator.render.text import host_path
 
 log = logging.getLogger(__name__)
 _ON_HOSTS = "host:"
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _FILE_NAME = re.compile(r".*\.(jsonl?|parquet|csv|tsv|txt)")
 # Reading weights through on every submit would take minutes; their size and time have to do.
 _LARGEST_HASHED_BYTES = 64 * 2**20
@@ -36,7 +35,7 @@ def resolve(text: str, flag: str, run_name: str, cache_dir: str | None) -> Sourc
     if cache_dir and text.startswith(("/", _ON_HOSTS)):
         # Nothing tells whether such a file has changed, so each run reads it anew.
         return Source("path", host_path(text.removeprefix(_ON_HOSTS), flag), run_name)
-    if _HUB_NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
+    if HUB_NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
         return Source("hub", text, text)
     raise BadInput(f"{flag}: there is no '{text}'", "give a path that exists, or a hub name")
 

@@ -1,6 +1,5 @@
 """The task that holds a job: its image, its secrets and its kind."""
 
-import logging
 import os
 from collections.abc import Sequence
 
@@ -16,9 +15,6 @@ from orchestrator.render.tasks import (
 )
 from orchestrator.render.text import check_variable_name
 from orchestrator.run_record import Job
-
-log = logging.getLogger(__name__)
-
 
 _USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 
@@ -47,12 +43,6 @@ def choose_image(recipe: Recipe, cluster: Cluster, image: str | None) -> str:
             else f"{recipe.name} names no image",
             f"name an image for {cluster.gpu.target} with --image",
         )
-    if image is not None and "@" not in image:
-        _, colon, tag = image.rpartition("/")[2].partition(":")
-        if not colon or tag == "latest":
-            log.warning(
-                "dstack always pulls %s; give another tag to an image built on the hosts", image
-            )
     return str(own) if image is None else image
 
 
@@ -66,6 +56,6 @@ def task_for(cluster: Cluster, image: str, job: Job) -> Task:
 def dry_run(
     where: placement.Placement, recipe: Recipe, image: str | None, named_secrets: Sequence[str]
 ) -> dict[str, str]:
-    cluster = placement.place_for_dry_run(where, recipe.sized_for)
+    cluster = placement.place_for_dry_run(where.for_recipe(recipe), recipe.sized_for)
     image = choose_image(recipe, cluster, image)
     return render_ray(cluster, image, recipe.env, list(secrets_from_shell(named_secrets))).files

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.hardware import CABLE_FIX
+from orchestrator.rccl.network import GpuDirectOff, describe_gpudirect_off
 from orchestrator.rccl.pairs import search_pairs
 from orchestrator.rccl.rails import BadRail, Pair, Rails, bad_ends, search_rails
 from orchestrator.rccl.trials import HEALTHY_SHARE, Measure, Result, Trial, mark_slow, usual_busbw
@@ -17,7 +18,10 @@ _FIXES = {
     "slow": "see `clusterctl doctor` and `amd-smi xgmi` there, or have the provider replace it",
     "hang": "read `sudo dmesg` there for a GPU reset, then reboot it",
     "wrong": "do not train on it: see `amd-smi metric --ecc`, and have the provider replace it",
-    "tcp": "install the NIC maker's provider library there; `ibv_devinfo` must list the NICs",
+    "tcp": (
+        "if `ibv_devinfo` lists the NICs there, the host's provider library does not fit the "
+        "image's libibverbs, so use another --image; if not, install the vendor's provider library"
+    ),
     "error": "see `clusterctl doctor` and `sudo dmesg` there",
 }
 
@@ -55,8 +59,13 @@ class Case:
 
 
 def without_rdma(host: str) -> Culprit:
-    message = f"{host} falls back to TCP: RCCL finds no RDMA device, as with a missing provider"
+    message = f"{host} falls back to TCP: RCCL finds no RDMA device in the container"
     return Culprit(host, "tcp", message, _FIXES["tcp"])
+
+
+def without_gpudirect(off: GpuDirectOff) -> Culprit:
+    device = off.nics[0] if len(off.nics) == 1 else None
+    return Culprit(off.host, "gpudirect", describe_gpudirect_off([off]), off.fix, device)
 
 
 def _symptom(result: Result) -> str:

@@ -2,30 +2,32 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from orchestrator.hardware import GpuModel, gpu_named_in
+from orchestrator.log_prefixes import strip_prefixes
 from orchestrator.node.rccl_measure import OUT_OF_TIME_MESSAGE
+from orchestrator.rccl.network import Channel, GpuDirectOff, NetworkLog, Transport
 from orchestrator.textfile import strip_colours
 
-Transport = Literal["rdma", "socket", "unknown"]
-
-# What mpirun --tag-output, srun --label, kubectl and CI systems put before a line.
-_PREFIX = re.compile(
-    r"^(?:\[\d+,\d+\]<std(?:out|err)>:|\s*\d+: |\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]? |> )+"
-)
 _LIBRARY_LINE = re.compile(r"(?P<host>[\w.-]{1,255}):\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN) ")
 _ROW_START = re.compile(r"\s*\d{1,20}\s+\d{1,20}\s+(?:u?int|b?float|half|double|b?fp?8)\w*(\s|$)")
-_RANK = re.compile(r"Rank\s+(\d{1,7})\s.{0,40}?\bon\s+(\S+)\s+device\s+\d+\s+\[[^\]]*\]\s*(.*)")
+_RANK = re.compile(
+    r"Rank\s+(?P<rank>\d{1,7})\s.{0,40}?\bon\s+(?P<host>\S+)"
+    r"\s+device\s+(?P<device>\d+\s+\[[^\]]*\])\s*(?P<gpu>.*)"
+)
+_HEADER = re.compile(
+    r"Collective test starting|\bnThread \d|#\s*Using devices|#\s*Rank\s+0\s"
+    r"|out-of-place\s+in-place|#\s+in-place|#\s*size\s+count\s"
+)
 _TRAILER = re.compile(r"Out of bounds values\s*:\s*(\d{1,20})\s*(OK|FAILED)?")
 _ERROR = re.compile(
     r"Test (?:\w+ )?(?:failure|timeout)|Memory access fault|Segmentation fault"
     r"|exited with non-zero status|exited on signal|non-zero exit code"
     r"|NCCL WARN (?:NET/IB ?: Got completion|Call to \w+ failed|(?:Cuda|HIP) failure)"
 )
-_NO_RDMA_DEVICE = re.compile(r"NET/IB : No device found|Failed to open libibverbs")
 _USUAL_COLUMNS = ("time", "algbw", "busbw", "wrong")
 
 
@@ -69,12 +71,11 @@ class PerfOutput:
     warnings: list[str] = field(default_factory=list)
     gpu: GpuModel | None = None
     rank_hosts: dict[int, str] = field(default_factory=dict)
-    logging_hosts: set[str] = field(default_factory=set)
-    hosts_without_rdma: set[str] = field(default_factory=set)
-    stated_nodes: int = 0
-    # Network names from the channel lines, which show what was used, and from "Using network".
-    channel_networks: set[str] = field(default_factory=set)
-    chosen_networks: set[str] = field(default_factory=set)
+    rank_devices: dict[int, str] = field(default_factory=dict)
+    # A run has one of each. More mean that the output of separate runs is mixed.
+    rank_zero_hosts: list[str] = field(default_factory=list)
+    trailers: int = 0
+    network: NetworkLog = field(default_factory=NetworkLog)
 
     @property
     def is_all_reduce(self) -> bool:
@@ -110,21 +111,67 @@ class PerfOutput:
 
     @property
     def nodes(self) -> int | None:
-        ranks = self.ranks
+        ranks, listed = self.ranks, len(set(self._hosts_by_rank().values()))
         if ranks and len(self.rank_hosts) == ranks:
-            return len(set(self.rank_hosts.values()))
-        seen = max(self.stated_nodes, len(self.logging_hosts), len(set(self.rank_hosts.values())))
+            return max(listed, self.network.stated_nodes)
+        seen = max(self.network.stated_nodes, len(self.network.hosts), listed)
         # No Instinct host has more than eight GPUs.
         return max(seen, math.ceil(ranks / 8)) if ranks else (seen if seen > 1 else None)
 
+    def _hosts_by_rank(self) -> dict[int, tuple[str, int]]:
+        """The name, and which host of that name: a GPU that is listed again is on the next."""
+        devices = defaultdict(set)
+        for rank, name in self.rank_hosts.items():
+            devices[name].add(self.rank_devices[rank])
+        # Hosts may differ in their GPUs' PCI addresses, but each numbers its eight alike.
+        in_eights = {
+            name for name, own in devices.items() if len({each.split()[0] for each in own}) == 8
+        }
+        seen = Counter[tuple[str, str]]()
+        hosts = {}
+        for rank, name in sorted(self.rank_hosts.items()):
+            device = self.rank_devices[rank]
+            gpu = name, device.split()[0] if name in in_eights else device
+            # Ranks that each see one GPU may all list the same one, which tells nothing.
+            hosts[rank] = name, seen[gpu] if len(devices[name]) > 1 else seen[gpu] // 8
+            seen[gpu] += 1
+        return hosts
+
     @property
     def transport(self) -> Transport:
-        networks = self.channel_networks or self.chosen_networks
-        if any("socket" in name.lower() for name in networks):
-            return "socket"
-        # UCX and libfabric can run over TCP too, so they count only with GPUDirect.
-        rdma = re.compile(r"^IB|ANP|GDRDMA")
-        return "rdma" if networks and all(map(rdma.search, networks)) else "unknown"
+        return self.network.transport
+
+    def gpudirect_off(self, names: Mapping[str | None, str]) -> list[GpuDirectOff]:
+        """`names` maps what the log calls a host to what the user does."""
+        hosts = self._hosts_by_rank()
+        shared_names = {name for name, number in hosts.values() if number}
+        first_ranks = {host: rank for rank, host in reversed(hosts.items())}
+
+        def name_of(channel: Channel) -> str:
+            if channel.host in shared_names and channel.rank in hosts:
+                return f"the {channel.host} with rank {first_ranks[hosts[channel.rank]]}"
+            return names.get(channel.host, channel.host)
+
+        return self.network.gpudirect_off(name_of)
+
+
+def _plain_lines(text: str) -> list[str]:
+    return strip_prefixes(strip_colours(text)).split("\n")
+
+
+def split_runs(text: str) -> list[str]:
+    """A run ends where its table is followed by a header, or its trailer by a row."""
+    runs: list[list[str]] = [[]]
+    has_rows = has_trailer = False
+    for line in _plain_lines(text):
+        is_row = bool(_ROW_START.match(line))
+        if (has_trailer and is_row) or (has_rows and _HEADER.search(line)):
+            runs.append([])
+            has_rows = has_trailer = False
+        runs[-1].append(line)
+        has_rows |= is_row
+        has_trailer |= has_rows and bool(_TRAILER.search(line))
+    return ["\n".join(lines) for lines in runs]
 
 
 def parse_output(text: str) -> PerfOutput:
@@ -150,6 +197,7 @@ def parse_output(text: str) -> PerfOutput:
             in_place_only = "out-of-place" not in words
         elif trailer := _TRAILER.search(line):
             output.finished = not unfinished_runs
+            output.trailers += 1
             output.out_of_bounds += max(int(trailer[1]), trailer[2] == "FAILED")
         else:
             _read_remark(line, output)
@@ -159,8 +207,7 @@ def parse_output(text: str) -> PerfOutput:
 def _lines(text: str, output: PerfOutput) -> Iterator[str]:
     """Takes the library's own lines out, and rejoins the table rows that they broke."""
     begun = ""
-    for raw in strip_colours(text).split("\n"):
-        line = _PREFIX.sub("", raw)
+    for line in _plain_lines(text):
         if _ERROR.search(line):
             output.errors.append(line.strip())
         library = _LIBRARY_LINE.search(line) if "NCCL " in line else None
@@ -187,24 +234,19 @@ def _lines(text: str, output: PerfOutput) -> Iterator[str]:
 
 
 def _read_library_line(host: str, line: str, output: PerfOutput) -> None:
-    if host:
-        output.logging_hosts.add(host)
-        if _NO_RDMA_DEVICE.search(line):
-            output.hosts_without_rdma.add(host)
-    if channel := re.search(r"via NET/([^/]+)/", line):
-        output.channel_networks.add(channel[1] + ("/GDRDMA" if "/GDRDMA" in line else ""))
-    elif network := re.search(r"Using network (.+)", line):
-        output.chosen_networks.add(network[1].strip())
-    elif nodes := re.search(r"\bnNodes (\d{1,7})", line):
-        output.stated_nodes = max(output.stated_nodes, int(nodes[1]))
-    elif "NCCL WARN" in line:
+    output.network.read(host, line)
+    if "NCCL WARN" in line:
         output.warnings.append(line.strip())
 
 
 def _read_remark(line: str, output: PerfOutput) -> None:
     if rank := _RANK.search(line):
-        output.rank_hosts[int(rank[1])] = rank[2]
-        output.gpu = output.gpu or gpu_named_in(rank[3])
+        number = int(rank["rank"])
+        output.rank_hosts[number] = rank["host"]
+        output.rank_devices[number] = rank["device"]
+        if number == 0:
+            output.rank_zero_hosts.append(rank["host"])
+        output.gpu = output.gpu or gpu_named_in(rank["gpu"])
     elif name := re.search(r"Collective test (starting|concluded): (\w+?)_perf", line):
         output.collectives.add(name[2])
         output.finished &= name[1] == "concluded"

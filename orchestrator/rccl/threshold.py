@@ -1,6 +1,6 @@
 """The bus bandwidth that a healthy fabric must reach, and where that number comes from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.cluster import Cluster
 from orchestrator.hardware import GpuModel
@@ -8,7 +8,8 @@ from orchestrator.node.fabric import cluster_interface
 
 # AMD accepts two MI300X hosts at 304 GB/s on 8 x 400 Gb/s, whose line rate is 400 GB/s.
 _AMD_LINE_RATE = 400.0
-_SHARE_OF_LINE_RATE = 304 / _AMD_LINE_RATE
+_AMD_LOWER_MARK = 304
+_SHARE_OF_LINE_RATE = _AMD_LOWER_MARK / _AMD_LINE_RATE
 # No published mark exists for TCP; this only tells a working link from a broken one.
 _TCP_SHARE_OF_LINE_RATE = 0.1
 
@@ -17,6 +18,8 @@ _TCP_SHARE_OF_LINE_RATE = 0.1
 class Threshold:
     busbw: float
     source: str
+    # A figure under this passes with a warning.
+    warn_below: float | None = None
 
 
 def given_threshold(busbw: float) -> Threshold:
@@ -32,7 +35,7 @@ def log_threshold(gpu: GpuModel, ranks: int | None, nodes: int | None) -> Thresh
     if nodes == 1:
         return mark
     found = _with_rails(mark, gpus_per_node, 400)
-    return Threshold(found.busbw, f"{found.source} (assumed: a log does not show the links)")
+    return replace(found, source=f"{found.source} (assumed: a log does not show the links)")
 
 
 def cluster_threshold(cluster: Cluster) -> Threshold | None:
@@ -44,29 +47,42 @@ def cluster_threshold(cluster: Cluster) -> Threshold | None:
         return limit and _lower(mark, limit)
     # The best host and the best link set the bar: a dead or slow rail must not lower it.
     rails = [host.fabric.rails for host in cluster.hosts]
-    rate = max(nic.rate_gbps for nics in rails for nic in nics)
-    return _with_rails(mark, max(map(len, rails)), rate) if rate else mark
+    rate = max((nic.rate_gbps for nics in rails for nic in nics), default=0)
+    return (
+        _with_rails(mark, max(host.fabric.rail_count for host in cluster.hosts), rate)
+        if rate
+        else mark
+    )
 
 
 def _amd_mark(gpu: GpuModel, gpus_per_node: int) -> Threshold | None:
-    source = f"AMD's acceptance mark for {gpu.name}"
     if gpus_per_node in gpu.busbw_marks:
-        return Threshold(gpu.busbw_marks[gpus_per_node], source)
+        return _published_mark(gpu, gpus_per_node)
     meshed = min(gpu.busbw_marks, default=0)
     if not 1 < gpus_per_node < meshed:
         return None
     # Each GPU has its own xGMI link to each of the others.
-    mark, links, all_links = gpu.busbw_marks[meshed], gpus_per_node - 1, meshed - 1
+    mark, links, all_links = _published_mark(gpu, meshed), gpus_per_node - 1, meshed - 1
     return Threshold(
-        round(mark * links / all_links, 1),
-        f"{source} ({mark:g}), scaled to {links} of {all_links} xGMI links",
+        round(mark.busbw * links / all_links, 1),
+        f"{mark.source} ({mark.busbw:g}), scaled to {links} of {all_links} xGMI links",
+        mark.warn_below and round(mark.warn_below * links / all_links, 1),
     )
+
+
+def _published_mark(gpu: GpuModel, gpus_per_node: int) -> Threshold:
+    mark = gpu.busbw_marks[gpus_per_node]
+    if mark <= _AMD_LOWER_MARK:
+        return Threshold(mark, f"AMD's acceptance mark for {gpu.name}")
+    # AMD's guide has 304 on the pages of MI350X and MI355X, and 350 on those of its tests.
+    # Working clusters measure between the two.
+    return Threshold(_AMD_LOWER_MARK, f"the lower of AMD's acceptance marks for {gpu.name}", mark)
 
 
 def _with_rails(mark: Threshold | None, count: int, rate_gbps: float) -> Threshold:
     share = _share_of_links(count, rate_gbps)
     if mark and (count * rate_gbps / 8 >= _AMD_LINE_RATE or mark.busbw <= share.busbw):
-        return Threshold(mark.busbw, f"{mark.source}, with {count} x {rate_gbps:g} Gb/s links")
+        return replace(mark, source=f"{mark.source}, with {count} x {rate_gbps:g} Gb/s links")
     return share
 
 

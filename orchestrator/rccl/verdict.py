@@ -1,11 +1,12 @@
 """Judges a run of all_reduce_perf. Missing evidence never makes a pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.hardware import GpuModel
-from orchestrator.rccl.output import PerfOutput, Row, Transport
+from orchestrator.rccl.network import GpuDirectOff, Transport, describe_gpudirect_off
+from orchestrator.rccl.output import PerfOutput, Row
 from orchestrator.rccl.threshold import Threshold
 
 _AMD_JUDGES_AT = 8 * 10**9
@@ -23,6 +24,8 @@ class Expectation:
     nodes: int | None = None
     # What went wrong around the run, such as a task that did not end well.
     doubts: Sequence[str] = ()
+    # From what the log calls a host to what the user does.
+    names: Mapping[str | None, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Judgement:
     nodes: int | None
     transport: Transport
     bad_hosts: list[str] = field(default_factory=list)
+    # Those of the reasons that would not fail a run by themselves.
+    warnings: list[str] = field(default_factory=list)
+    gpudirect_off: list[GpuDirectOff] = field(default_factory=list)
+    # The bandwidth is the run's one failure.
+    only_slow: bool = False
 
 
 def format_size(size_bytes: int) -> str:
@@ -50,7 +58,7 @@ def format_size(size_bytes: int) -> str:
 def judge(output: PerfOutput, expected: Expectation) -> Judgement:
     nodes = expected.nodes or output.nodes
     # One host reports "Using network Socket" too, and never uses it.
-    transport = "unknown" if nodes == 1 and not output.channel_networks else output.transport
+    transport = "unknown" if nodes == 1 and not output.network.channels else output.transport
     fell_back = transport == "socket" and expected.rdma is not False
     failures = list(_failures(output, fell_back))
     doubts = [*_doubts(output, expected), *expected.doubts]
@@ -58,19 +66,35 @@ def judge(output: PerfOutput, expected: Expectation) -> Judgement:
         doubts.append("RCCL's log does not show that RDMA was used between the hosts")
 
     size, busbw = _large_size_busbw(output.rows) if output.is_all_reduce else (0, None)
+    gpudirect_off = output.gpudirect_off(expected.names)
+    warnings = [describe_gpudirect_off(gpudirect_off)] if gpudirect_off else []
     findings: list[str] = []
-    if busbw is not None and expected.threshold and output.ranks != 1:
-        fast = busbw >= expected.threshold.busbw
+    only_slow = False
+    if busbw is not None and (threshold := expected.threshold) and output.ranks != 1:
+        fast = busbw >= threshold.busbw
         measured = (
             f"{busbw:g} GB/s at {format_size(size)} is {'at or above' if fast else 'below'} "
-            f"the threshold of {expected.threshold.busbw:g}"
+            f"the threshold of {threshold.busbw:g}"
         )
+        only_slow = not (fast or doubts or failures)
         (findings if fast or doubts else failures).append(measured)
+        if fast and threshold.warn_below and busbw < threshold.warn_below:
+            warnings.append(
+                f"{busbw:g} GB/s is under {threshold.warn_below:g}, the higher of AMD's two marks; "
+                "compare the hosts' firmware with `clusterctl doctor`"
+            )
     if transport == "unknown" and nodes != 1 and expected.rdma is None and not doubts + failures:
         findings.append("the log does not name the transport; NCCL_DEBUG=INFO would show it")
+
+    reasons, bad_hosts = [*(failures or doubts + findings), *warnings], []
+    if fell_back:
+        bad_hosts = sorted(output.network.hosts_without_rdma)
+    elif only_slow:
+        # The cause leads.
+        reasons, bad_hosts = [*warnings, *failures], [each.host for each in gpudirect_off]
     return Judgement(
         verdict="fail" if failures else "inconclusive" if doubts else "pass",
-        reasons=failures or doubts + findings,
+        reasons=reasons,
         rows=output.rows,
         busbw=busbw,
         threshold=expected.threshold,
@@ -78,7 +102,10 @@ def judge(output: PerfOutput, expected: Expectation) -> Judgement:
         ranks=output.ranks,
         nodes=nodes,
         transport=transport,
-        bad_hosts=sorted(output.hosts_without_rdma) if fell_back else [],
+        bad_hosts=bad_hosts,
+        warnings=warnings,
+        gpudirect_off=gpudirect_off,
+        only_slow=only_slow,
     )
 
 
@@ -107,17 +134,29 @@ def _failures(output: PerfOutput, fell_back: bool) -> Iterator[str]:
         yield f"the run hit an error: {output.errors[0]}"
         yield from [line for line in output.warnings if line != output.errors[0]][-2:]
     if fell_back:
-        hosts = ", ".join(sorted(output.hosts_without_rdma))
+        hosts = ", ".join(sorted(output.network.hosts_without_rdma))
         cause = f"; RCCL found no usable RDMA device on {hosts}" if hosts else ""
         yield f"the hosts talked over TCP sockets, not RDMA{cause}"
     if output.out_of_time:
         yield "the run hung: it did not end within its time limit"
 
 
+def separate_runs_doubt(hosts: Iterable[str]) -> str:
+    return (
+        f"these are separate runs, each with its own Rank 0 (on {', '.join(sorted(set(hosts)))}), "
+        "so nothing crossed the network between them; build rccl-tests with MPI=1 and use mpirun"
+    )
+
+
 def _doubts(output: PerfOutput, expected: Expectation) -> Iterator[str]:
     if not output.rows:
         yield "the output has no all_reduce_perf results"
         return
+    rank_zeros = output.rank_zero_hosts
+    if len(set(rank_zeros)) > 1 or (len(rank_zeros) > 1 and output.trailers > 1):
+        yield separate_runs_doubt(rank_zeros)
+    elif len(rank_zeros) > 1 and output.finished:
+        yield f"{len(rank_zeros)} runs began here, and not all have results; give one run's output"
     if not output.is_all_reduce:
         yield "this is another collective than all_reduce, and the thresholds do not apply to it"
         return

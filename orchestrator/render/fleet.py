@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.cluster import Login
 from orchestrator.errors import BadInput
 from orchestrator.hosts.network import is_private
-from orchestrator.names import looks_secret
+from orchestrator.node.variables import looks_secret
 from orchestrator.render.text import to_yaml
 
 

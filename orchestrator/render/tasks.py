@@ -10,7 +10,9 @@ from orchestrator import node
 from orchestrator.cluster import FIT_TAG, Cluster, digest, outermost
 from orchestrator.launch import Launch
 from orchestrator.node.command_node import COMMAND, PREPARE, SUPERVISED
-from orchestrator.node.fabric import HOST_MOUNT, KEEP_VARIABLE
+from orchestrator.node.fabric import HOST_MOUNT
+from orchestrator.node.rccl_build import RUN_PACKAGES
+from orchestrator.node.variables import KEEP_VARIABLE
 from orchestrator.render.text import check_image, literal, to_yaml
 
 NODE_PACKAGE = "clusterctl_node"
@@ -24,13 +26,11 @@ RCCL_IMAGE = "rocm/dev-ubuntu-24.04:7.0.2-complete"
 _RCCL_TESTS_COMMIT = "40b1b17901370a7880d4a56854b5361c89f8d324"
 _PERF_ARGUMENTS = ("-b", "8M", "-e", "8G", "-f", "2", "-g", "1", "-w", "5", "-n", "20", "-c", "1")
 # The sweep moves 1.7 TB, which takes seconds over RDMA and far longer over TCP.
-_RDMA_TIME_LIMIT, _TCP_TIME_LIMIT = 300, 3600
+_RDMA_TIME_LIMIT, TCP_TIME_LIMIT = 300, 3600
 MEASURE_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/rccl_measure.sh"
 JOBS_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/node_jobs.sh"
 
 _TRAINING_ENV = {"NCCL_DEBUG": "WARN", "PYTHONUNBUFFERED": "1"}
-# Shared memory takes RAM only as it fills. Ray's object store and data loaders live in it.
-_TRAINING_RESOURCES = {"shm_size": "128GB"}
 _RAY_ENV = {
     **_TRAINING_ENV,
     # Every worker sees all GPUs and verl picks its own, whichever vendor Ray takes them for.
@@ -38,14 +38,20 @@ _RAY_ENV = {
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
     # Otherwise Ray folds step lines that differ only in their numbers into one.
     "RAY_DEDUP_LOGS": "0",
+    # Otherwise a killed vLLM server leaves its engine behind, with its share of the GPU's memory.
+    "RAY_process_group_cleanup_enabled": "true",
 }
 _REMARKS = {
-    "image": "With `user` and a CPU architecture given, dstack need not ask the image's registry.",
+    "image": (
+        "clusterctl pulls this on the hosts first, and gives dstack a local name for that digest.\n"
+        "With `user` and a CPU architecture given, dstack need not ask the image's registry."
+    ),
+    "resources": "By default dstack asks for 100 GB of disk, free when the host was registered.",
     "env": (
         "Each node finds its NCCL_IB_HCA, NCCL_IB_GID_INDEX, NCCL_SOCKET_IFNAME and LD_PRELOAD\n"
         f"when it starts. To set one here instead, also list its name in {KEEP_VARIABLE}."
     ),
-    "volumes": f"The host's RDMA provider library is preloaded from under {HOST_MOUNT}.",
+    "volumes": f"The host's RDMA provider library and RCCL settings are read under {HOST_MOUNT}.",
     "tags": "Tells clusterctl whether a task that is already running is this one.",
 }
 
@@ -57,6 +63,9 @@ class Task:
     # The task's file and its scripts, by path from the working folder.
     files: dict[str, str]
     fit: str
+    image: str
+    # The programs that the image must have, and the packages that bring each.
+    programs: dict[str, list[str]]
 
 
 def check_task_name(fleet_name: str) -> str:
@@ -105,7 +114,7 @@ def render_check(
         source = ["--commit", _RCCL_TESTS_COMMIT, "--gpu-target", cluster.gpu.target]
         env = {"RCCL_TESTS_CACHE": f"{cluster.cache_dir}/rccl-tests/{digest(RCCL_IMAGE)}"}
     over_tcp = cluster.hosts and cluster.nodes > 1 and not cluster.uses_rdma
-    limit = time_limit or (_TCP_TIME_LIMIT if over_tcp else _RDMA_TIME_LIMIT)
+    limit = time_limit or (TCP_TIME_LIMIT if over_tcp else _RDMA_TIME_LIMIT)
     waits = ["--time-limit", str(limit), "--hold-while", lease_path(cluster)]
     return _render(
         cluster,
@@ -116,6 +125,7 @@ def render_check(
         script=["rccl_node", *source, *waits, "--", *_PERF_ARGUMENTS],
         folders=[cluster.cache_dir],
         extra={"stop_criteria": "master-done"},
+        programs={"mpirun": list(RUN_PACKAGES)},
     )
 
 
@@ -139,7 +149,6 @@ def render_ray(
             *("--dashboard-port", str(DASHBOARD_PORT), "--disable-usage-stats", "--block"),
         ],
         folders=[cluster.cache_dir, cluster.checkpoint_dir, *folders],
-        resources=_TRAINING_RESOURCES,
         extra={"ports": [DASHBOARD_PORT]},
     )
 
@@ -162,7 +171,6 @@ def render_nodes(
         secrets=secrets,
         script=["command_node"],
         folders=[cluster.cache_dir, cluster.checkpoint_dir, *folders],
-        resources=_TRAINING_RESOURCES,
         extra={},
         # As variables, because dstack's CLI and its API read a `$` in `commands` differently.
         job={PREPARE: shlex.join(launch.prepare), COMMAND: launch.shell(launch.command)},
@@ -180,8 +188,8 @@ def _render(
     folders: Sequence[str],
     extra: Mapping[str, Any],
     secrets: Sequence[str] = (),
-    resources: Mapping[str, str] | None = None,
     job: Mapping[str, str] | None = None,
+    programs: Mapping[str, list[str]] | None = None,
 ) -> Task:
     variables = {**env, **cluster.env}
     if cluster.env:
@@ -202,12 +210,12 @@ def _render(
         "resources": {
             "cpu": "x86:2..",
             "gpu": _gpu_requirement(cluster),
-            **(resources or {}),
+            "disk": "1GB..",
         },
         # A mapping, because dstack's NAME=VALUE form takes no line break.
         "env": {variable: literal(value) for variable, value in variables.items()},
         "volumes": [
-            *(f"{folder}:{HOST_MOUNT}{folder}" for folder in cluster.provider_dirs),
+            *cluster.fabric_volumes,
             *(f"{folder}:{folder}" for folder in outermost(set(folders))),
         ],
         "files": [f"{NODE_PACKAGE}:{_WORKING_DIR}/{NODE_PACKAGE}"],
@@ -228,7 +236,8 @@ def _render(
     heading = f"Written by clusterctl. It also works with `dstack apply -f {path}`."
     text = to_yaml(heading, config, {**_REMARKS, "files": purpose})
     files = {f"tasks/{NODE_PACKAGE}/{file}": script for file, script in scripts.items()}
-    return Task(name, path, {path: text, **files}, fit)
+    needed = {"sshd": ["openssh-server"], **(programs or {})}
+    return Task(name, path, {path: text, **files}, fit, image, needed)
 
 
 def _gpu_requirement(cluster: Cluster) -> str:

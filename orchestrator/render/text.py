@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from orchestrator.errors import BadInput
-from orchestrator.names import looks_secret
 from orchestrator.node.container import FORBIDDEN_VARIABLES
+from orchestrator.node.variables import looks_secret
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A host folder mounted over one of these would hide the image's own software.

@@ -16,6 +16,10 @@ def known_hosts_file() -> Path:
     return home() / "known_hosts"
 
 
+def fleet_names() -> list[str]:
+    return sorted(path.stem for path in (home() / "fleets").glob("*.json"))
+
+
 def all_fleets() -> list[Fleet]:
     paths = sorted((home() / "fleets").glob("*.json"))
     return [fleet for path in paths if (fleet := load_record(path, Fleet))]

@@ -7,18 +7,32 @@ from typing import TYPE_CHECKING
 from orchestrator.check_report import CheckReport
 from orchestrator.cluster import Cluster, names_in_logs
 from orchestrator.diagnosis.causes import Diagnosis, diagnose_text
-from orchestrator.errors import BadInput
+from orchestrator.durations import format_duration
+from orchestrator.errors import BadInput, Failed
 from orchestrator.hardware import parse_gpu
-from orchestrator.node.rccl_node import MEASURED_MESSAGE
+from orchestrator.node.rccl_node import MEASURED_MESSAGE, READY_WAIT_SECONDS
 from orchestrator.planning import check_history, placement
 from orchestrator.planning.check_task import CheckOptions, render
-from orchestrator.rccl.output import parse_output
+from orchestrator.rccl.output import PerfOutput, parse_output
+from orchestrator.rccl.saved_log import judge_runs, parse_runs
 from orchestrator.rccl.threshold import given_threshold, log_threshold
 from orchestrator.rccl.verdict import Expectation, Judgement, judge
+from orchestrator.render.tasks import TCP_TIME_LIMIT
 from orchestrator.store import fleets, generated
 from orchestrator.store.checks import save_check
 from orchestrator.store.home import write_whole
-from orchestrator.workflows import culprits, doctor, ray_cluster, rounds, server, sites, tasks
+from orchestrator.workflows import (
+    containers,
+    counters,
+    culprits,
+    doctor,
+    images,
+    ray_cluster,
+    rounds,
+    server,
+    sites,
+    tasks,
+)
 from orchestrator.workflows.sites import Site
 from orchestrator.workflows.waiting import Wait, last_lines
 
@@ -32,15 +46,20 @@ _MEASURED = re.compile(re.escape(MEASURED_MESSAGE) + r"(-?\d+)\n")
 def judge_log(
     text: str, source: str, gpu: str | None, options: CheckOptions, tcp: bool
 ) -> CheckReport:
-    model = parse_gpu(gpu)[0] if gpu is not None else None
-    output = parse_output(text)
-    if model and output.gpu and model != output.gpu:
-        log.warning("%s names %s; judging it as %s, as asked", source, output.gpu.name, model.name)
-    model = model or output.gpu
-    threshold = log_threshold(model, output.ranks, output.nodes) if model else None
-    if options.min_busbw:
-        threshold = given_threshold(options.min_busbw)
-    judgement = judge(output, Expectation(threshold, model, rdma=False if tcp else None))
+    asked = parse_gpu(gpu)[0] if gpu is not None else None
+    runs = parse_runs(text)
+    named = next((run.gpu for run in runs if run.gpu), None)
+    if asked and named and asked != named:
+        log.warning("%s names %s; judging it as %s, as asked", source, named.name, asked.name)
+
+    def expectation(run: PerfOutput) -> Expectation:
+        model = asked or run.gpu or named
+        threshold = log_threshold(model, run.ranks, run.nodes) if model else None
+        if options.min_busbw:
+            threshold = given_threshold(options.min_busbw)
+        return Expectation(threshold, model, rdma=False if tcp else None)
+
+    judgement = judge_runs(runs, expectation)
     return CheckReport(judgement, source, _diagnoses(text, judgement, tcp))
 
 
@@ -48,7 +67,8 @@ def _diagnoses(text: str, judgement: Judgement, over_tcp: bool) -> list[Diagnosi
     found = [] if judgement.verdict == "pass" else diagnose_text(text)
     # The verdict says that the run failed or hung; only what caused that adds anything.
     idle = {"consequence", "fallback"} if over_tcp else {"consequence"}
-    return [each for each in found if each.rank not in idle]
+    said = {"no-gpudirect"} if judgement.gpudirect_off else set()
+    return [each for each in found if each.rank not in idle and each.category not in said]
 
 
 def check_fleet(where: placement.Placement, options: CheckOptions, force: bool) -> CheckReport:
@@ -71,22 +91,32 @@ def measure(dstack: "Dstack", site: Site, options: CheckOptions, force: bool) ->
     cluster = site.cluster
     task = render(cluster, options)
     generated.write_generated(task.files, force)
+    image = images.provide(dstack, cluster.hosts, task)
     record = check_history.new_record(
         cluster, " ".join(filter(None, (options.image, options.binary)))
     )
     # The user's own threshold replaces the comparison with earlier checks too.
     earlier = None if options.min_busbw else check_history.earlier_busbw(record)
     save_check(record)
-    with rounds.leased(site):
+    counted = counters.read(site)
+
+    def attempt() -> tuple["TaskState", str]:
         running = tasks.active(dstack, task.name)
-        if running and tasks.fits(running, task):
+        if running and containers.lost(running, cluster.hosts):
+            tasks.stop(dstack, [task.name], abort=True)
+            running = None
+        if running and tasks.fits(running, task, image):
             log.info("%s is running already; waiting for it", task.name)
         else:
             tasks.stop(dstack, [task.name])
-            tasks.start(dstack, task, cluster)
-        state, text = _wait_for_measurement(dstack, task.name)
+            tasks.start(dstack, task, image, cluster)
+        return _wait_for_measurement(dstack, task.name, cluster, options)
+
+    with rounds.leased(site):
+        state, text = tasks.with_restarts(dstack, task.name, cluster, attempt)
         write_whole(record.log_file, text)
         judgement = judge(parse_output(text), _expectation(dstack, state, text, cluster, options))
+        judgement = counters.with_rises(judgement, site, counted)
         further = rounds.Rounds(site, dstack.user_key, options.time_limit)
         inquiry = culprits.Inquiry(
             site, judgement, text, earlier, options.deep, bool(options.min_busbw)
@@ -128,19 +158,28 @@ def _expectation(
         ranks=cluster.total_gpus,
         nodes=cluster.nodes,
         doubts=doubts,
+        names=names_in_logs(cluster.hosts),
     )
 
 
-def _wait_for_measurement(dstack: "Dstack", name: str) -> tuple["TaskState", str]:
-    wait, text = Wait(None, interval=1), ""
-    for state in tasks.watch(dstack, name, wait):
+def _wait_for_measurement(
+    dstack: "Dstack", name: str, cluster: Cluster, options: CheckOptions
+) -> tuple["TaskState", str]:
+    # Longer than the nodes' own limits, which end with a better explanation.
+    limit = tasks.START_SECONDS + READY_WAIT_SECONDS + (options.time_limit or TCP_TIME_LIMIT)
+    wait, text = Wait(limit, interval=1), ""
+    for state in tasks.watch(dstack, name, cluster.hosts, wait):
         if state.is_up or state.is_over:
             text = dstack.log(name)
             if _MEASURED.search(text):
-                break
+                return state, text
             if state.is_over:
                 return state, tasks.log_of_failure(dstack, state)
             doing = tasks.last_node_message(text) or "starting"
             measuring = "mpirun" in doing.partition(" ")[0]
             wait.report(f"{name}: {'measuring from 8 MiB to 8 GiB' if measuring else doing[:120]}")
-    return state, text
+    tasks.stop(dstack, [name], abort=True)
+    raise Failed(
+        f"{name} measured nothing in {format_duration(limit)}{last_lines(text, 8)}",
+        f"clusterctl dstack logs {name}",
+    )

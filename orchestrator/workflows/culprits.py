@@ -4,8 +4,9 @@ import logging
 from dataclasses import dataclass, replace
 from functools import cache
 
-from orchestrator.cluster import Cluster, names_in_logs
+from orchestrator.cluster import Cluster, Host, names_in_logs
 from orchestrator.node.health import NicHealth
+from orchestrator.node.variables import selects_nic
 from orchestrator.rccl import isolation
 from orchestrator.rccl.isolation import Case, Counters, Culprit, Isolation
 from orchestrator.rccl.output import parse_output
@@ -46,10 +47,18 @@ class Inquiry:
         found, cluster = self.judgement, self.site.cluster
         if found.verdict != "pass" or self.earlier_busbw or self.own_threshold:
             return False
-        narrow = bool(
-            found.busbw and found.threshold and found.busbw < _NARROW_PASS * found.threshold.busbw
-        )
-        return narrow and cluster.nodes > 1 and cluster.uses_rdma
+        if not (found.busbw and found.threshold and cluster.nodes > 1 and cluster.uses_rdma):
+            return False
+        clear = max(_NARROW_PASS * found.threshold.busbw, found.threshold.warn_below or 0)
+        return found.busbw < clear
+
+    @property
+    def _gpudirect_explains(self) -> bool:
+        """Where no host has it, it explains no drop and no miss of the user's own threshold."""
+        found = self.judgement
+        if len(found.gpudirect_off) == self.site.cluster.nodes:
+            return found.only_slow and not self.own_threshold
+        return found.only_slow or self._has_dropped
 
     def run(self, measure: Measure | None) -> Isolation:
         """`measure` is None when the task's containers are gone."""
@@ -58,6 +67,10 @@ class Inquiry:
         if measure is None or not (
             failed or self._has_dropped or self.deep or self._is_narrow_first_pass
         ):
+            return Isolation(known)
+        for warning in self.judgement.warnings:
+            log.warning("%s", warning)
+        if len({each.host for each in known}) == cluster.nodes:
             return Isolation(known)
         if failed or self._has_dropped:
             log.info("the whole fleet's run is not healthy; looking for the cause")
@@ -92,11 +105,15 @@ class Inquiry:
         ]
         if cluster.uses_rdma and cluster.nodes > 1:
             names = names_in_logs(cluster.hosts)
-            silent = {names.get(each) for each in parse_output(self.log_text).hosts_without_rdma}
+            without_rdma = parse_output(self.log_text).network.hosts_without_rdma
+            logged = [isolation.without_rdma(names[host]) for host in without_rdma if host in names]
+            if self._gpudirect_explains:
+                logged += map(isolation.without_gpudirect, self.judgement.gpudirect_off)
             known += [
-                isolation.without_rdma(host.name)
+                culprit
                 for host in cluster.hosts
-                if host.name in silent and host.name not in {each.host for each in known}
+                for culprit in logged
+                if culprit.host == host.name and host.name not in {each.host for each in known}
             ]
         return known
 
@@ -114,24 +131,26 @@ class Inquiry:
 
     def conclude(self, found: Isolation) -> Judgement:
         judgement = self.judgement
-        own = [] if judgement.verdict == "pass" else judgement.reasons
+        own = judgement.warnings if judgement.verdict == "pass" else judgement.reasons
         if self._has_dropped:
             own = [
+                *own,
                 f"{judgement.busbw:g} GB/s clears the threshold, but these hosts have reached "
-                f"{self.earlier_busbw:.4g}; --min-busbw accepts less"
+                f"{self.earlier_busbw:.4g}; --min-busbw accepts less",
             ]
         between = [
             f"{name}: {finding.message}"
             for name, finding in doctor.errors_in(self.site.findings)
             if finding.shared
         ]
-        faults = [*(each.message for each in found.culprits), *between]
-        if not (faults or found.open_questions or self._has_dropped):
+        if not (found.culprits or between or found.open_questions or self._has_dropped):
             return replace(judgement, bad_hosts=[])
+        # The run's own reasons name all the hosts without GPUDirect, in one line.
+        faults = [each.message for each in found.culprits if each.fault != "gpudirect"]
         return replace(
             judgement,
             verdict="fail",
-            reasons=[*faults, *own, *found.open_questions],
+            reasons=[*faults, *between, *own, *found.open_questions],
             bad_hosts=list(dict.fromkeys(each.host for each in found.culprits)),
         )
 
@@ -139,10 +158,16 @@ class Inquiry:
 def _rails(cluster: Cluster) -> dict[str, list[str | None]]:
     """Rails are not tried one by one where the user has chosen the NICs."""
     usable = cluster.uses_rdma and "NCCL_IB_HCA" not in cluster.env
-    return {
-        host.name: [nic.name if nic.active else None for nic in host.rails_in_order if usable]
-        for host in cluster.hosts
-    }
+    return {host.name: _rails_in_use(host) if usable else [] for host in cluster.hosts}
+
+
+def _rails_in_use(host: Host) -> list[str | None]:
+    """None stands for one that is down, or that the site leaves out."""
+    listed = host.fabric.env.get("NCCL_IB_HCA", "")
+    return [
+        nic.name if nic.active and selects_nic(listed, nic.name) else None
+        for nic in host.rails_in_order
+    ]
 
 
 def _risen(before: NicHealth | None, after: NicHealth) -> dict[str, int]:

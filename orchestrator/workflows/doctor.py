@@ -55,7 +55,9 @@ def of_sysroot(folder: Path) -> Examination:
 def of_new_hosts(inventory: Inventory) -> Examination:
     logins = inspection.resolve_logins(inventory.hosts)
     with inspection.connected_where_possible(logins) as (connections, failures):
-        hosts, unread = inspection.survey(connections, DEFAULT_CACHE_DIR, DEFAULT_CHECKPOINT_DIR)
+        hosts, unread = inspection.survey(
+            connections, DEFAULT_CACHE_DIR, DEFAULT_CHECKPOINT_DIR, ask_niccli=True
+        )
         found = _examination(connections, hosts, {}, failures | unread)
     try:
         inspection.assign_addresses(hosts, inventory, {})
@@ -68,7 +70,7 @@ def of_fleet(fleet: Fleet) -> Examination:
     logins = inspection.logins_of(fleet.hosts)
     with inspection.connected_where_possible(logins) as (connections, failures):
         hosts, unread = inspection.survey(
-            connections, fleet.cache_dir, fleet.checkpoint_dir, fleet.hosts
+            connections, fleet.cache_dir, fleet.checkpoint_dir, fleet.hosts, ask_niccli=True
         )
         return _examination(connections, hosts, fleet.env, failures | unread)
 
@@ -85,14 +87,15 @@ def _examination(
 
 
 def errors_in(findings: Findings, with_fabric: bool = True) -> list[tuple[str, Finding]]:
-    """One host by itself sends nothing over the fabric."""
-    with_fabric = with_fabric and len(findings) > 1
-    return [
-        (name, finding)
-        for name, own in findings.items()
-        for finding in own
-        if finding.severity == "error" and (with_fabric or not finding.of_fabric)
-    ]
+    """Without `with_fabric`, as with --skip-check, only those that keep a job from starting."""
+
+    def blocks(finding: Finding) -> bool:
+        # One host by itself sends nothing over the fabric.
+        if finding.severity != "error" or (finding.of_fabric and len(findings) == 1):
+            return False
+        return with_fabric or not finding.can_be_skipped
+
+    return [(name, each) for name, own in findings.items() for each in own if blocks(each)]
 
 
 def require_usable(findings: Findings, with_fabric: bool) -> None:
@@ -109,8 +112,17 @@ def require_usable(findings: Findings, with_fabric: bool) -> None:
         log.info("note: unknown: %s; see `clusterctl doctor`", ", ".join(sorted(unknown)))
     if errors:
         problems = [Problem(f"{name}: {found.message}", found.fix) for name, found in errors]
-        if all(found.of_fabric for _, found in errors):
-            last = problems.pop()
-            way_round = "or leave the host out, or go on regardless with --skip-check"
-            problems.append(Problem(last.message, f"{last.hint}; {way_round}"))
-        raise Failed.from_problems(problems)
+        last = problems.pop()
+        hint = "; or ".join([last.hint, *_ways_round(errors, len(findings))])
+        raise Failed.from_problems([*problems, Problem(last.message, hint)])
+
+
+def _ways_round(errors: list[tuple[str, Finding]], hosts: int) -> list[str]:
+    ways = []
+    if len({name for name, _ in errors}) < hosts:
+        ways.append("leave the host out")
+    if all(found.of_fabric for _, found in errors):
+        ways.append("use TCP, which is slow, with --env NCCL_IB_DISABLE=1")
+    if all(found.can_be_skipped for _, found in errors):
+        ways.append("go on regardless with --skip-check")
+    return ways

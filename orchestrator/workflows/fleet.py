@@ -32,7 +32,15 @@ from orchestrator.render.text import host_path
 from orchestrator.store import fleets, generated
 from orchestrator.store.embedded_server import server_log_file
 from orchestrator.textfile import read_settings
-from orchestrator.workflows import doctor, inspection, ray_cluster, server, supervisors, tasks
+from orchestrator.workflows import (
+    doctor,
+    downloads,
+    inspection,
+    ray_cluster,
+    server,
+    supervisors,
+    tasks,
+)
 from orchestrator.workflows.waiting import Wait
 
 if TYPE_CHECKING:
@@ -138,6 +146,11 @@ def up(request: FleetRequest) -> Fleet:
         inspection.assign_addresses(hosts, request.inventory, _registered_addresses(earlier))
         inspection.require_open_network(connections, hosts)
         shared = inspection.is_shared(connections, checkpoint_dir)
+        registered = {host.address for host in earlier.hosts} if earlier else set()
+        downloads.ready_for_dstack(
+            {host.name: connections[host.name] for host in hosts if host.address not in registered},
+            embedded=earlier.server.embedded if earlier else server.will_embed(),
+        )
 
     used = list(inspection.logins_of(hosts).values())
     text = render_fleet(name, used, [host.address for host in hosts], request.inventory.passed_on)
@@ -157,6 +170,8 @@ def up(request: FleetRequest) -> Fleet:
         else:
             generated.write_generated({path: text}, request.force)
             log.info("wrote %s", path)
+        if dstack.is_deleting(name):
+            _wait_for_deletion(dstack, name)
         dstack.apply_fleet(text)
         # Saved before the wait, so that `fleet down` can undo an interrupted start.
         fleets.save_fleet(fleet)
@@ -178,7 +193,9 @@ def _registered_addresses(fleet: Fleet | None) -> dict[str, str]:
 def _wait_until_ready(dstack: "Dstack", fleet: Fleet) -> list["Instance"]:
     where = f"see {server_log_file()}" if fleet.server.embedded else "see the dstack server's log"
     for wait in Wait(_PROVISIONING_SECONDS):
-        listed = dstack.instances(fleet.name) or []
+        listed = dstack.instances(fleet.name)
+        if listed is None:
+            raise Failed(f"{fleet.name} was deleted from dstack", "run the command again")
         broken = [each for each in listed if each.status == "terminated"]
         if broken and len(listed) <= len(fleet.hosts):
             raise Failed(
@@ -255,15 +272,18 @@ def _remove(fleet: Fleet, force: bool) -> None:
         tasks.stop(dstack, sorted(active | own))
         if dstack.instances(fleet.name) is not None:
             dstack.delete_fleet(fleet.name)
-        for wait in Wait(300):
-            if dstack.instances(fleet.name) is None:
-                break
-            wait.report(f"dstack is deleting the fleet {fleet.name}")
-        else:
-            raise Failed(f"dstack has not deleted {fleet.name}", "clusterctl fleet down, again")
+        _wait_for_deletion(dstack, fleet.name)
         dstack.delete_secrets(secret_name(fleet.name, ""))
         _stop_agents(fleet.hosts)
         fleets.forget_fleet(fleet.name)
+
+
+def _wait_for_deletion(dstack: "Dstack", name: str) -> None:
+    for wait in Wait(300):
+        if dstack.instances(name) is None:
+            return
+        wait.report(f"dstack is deleting the fleet {name}")
+    raise Failed(f"dstack has not deleted {name}", "run the command again")
 
 
 def _stop_agents(hosts: Sequence[Host]) -> None:

@@ -84,4 +84,6 @@ def _measure(
     report = check.measure(dstack, site, options_of(gate), force)
     if report.judgement.verdict == "pass":
         log.info("the fabric passed: %s", report.judgement.reasons[0])
+        for warning in report.judgement.warnings:
+            log.warning("%s", warning)
     return report

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from orchestrator.cluster import Cluster, names_in_logs
 from orchestrator.errors import Failed
 from orchestrator.launch import Launch
+from orchestrator.planning.check_task import options_of
 from orchestrator.rccl.image import judge_image
 from orchestrator.render.tasks import NODE_PACKAGE
-from orchestrator.run_record import RunRecord
+from orchestrator.run_record import Gate, RunRecord
 from orchestrator.store.runs import all_runs
 
 log = logging.getLogger(__name__)
@@ -23,21 +24,27 @@ class Proof:
     require: Callable[[str], None]
 
 
-def proof(cluster: Cluster, launch: Launch) -> Proof:
+def proof(cluster: Cluster, launch: Launch, gate: Gate | None) -> Proof:
+    names = names_in_logs(cluster.hosts)
+    # With --skip-check the user has accepted the fabric as it is.
+    threshold = options_of(gate).threshold(cluster) if gate else None
+
     def require(text: str) -> None:
-        names = names_in_logs(cluster.hosts)
-        verdict = judge_image(text, cluster.nodes, cluster.uses_rdma, launch.on_gpus, names)
+        verdict = judge_image(
+            text, cluster.nodes, cluster.uses_rdma, launch.on_gpus, names, threshold
+        )
         if not verdict.passed:
             raise Failed(
                 f"{verdict.message}, so the job was not sent",
-                "mend that or use another --image; --skip-image-check trains regardless",
+                f"{verdict.fix}; --skip-image-check trains regardless",
                 log=text,
             )
         log.info("%s", verdict.message)
-        if verdict.warning:
-            log.warning("%s; see `clusterctl doctor`", verdict.warning)
+        for warning in verdict.warnings:
+            log.warning("%s", warning)
 
     backend = "nccl" if launch.on_gpus else "gloo"
+    share_a_name = len({host.facts.hostname for host in cluster.hosts}) < len(cluster.hosts)
     module = f"{NODE_PACKAGE}.image_check"
     return Proof(
         [
@@ -47,6 +54,7 @@ def proof(cluster: Cluster, launch: Launch) -> Proof:
             f"--backend={backend}",
             f"--gpus={cluster.gpus_per_node}",
             *(["--this-node"] if launch.on_each_node else []),
+            *(["--by-address"] if share_a_name else []),
         ],
         require,
     )

@@ -13,13 +13,15 @@ from orchestrator.clients import ssh
 from orchestrator.clients.remote import Remote
 from orchestrator.clients.ssh import Connection
 from orchestrator.clients.ssh_config import resolve_login
-from orchestrator.cluster import JOB_SSH_PORT, Host, Login
+from orchestrator.cluster import Host, Login
 from orchestrator.errors import BadInput, Failed
 from orchestrator.hosts import network
 from orchestrator.hosts.inventory import HostSpec, Inventory, refuse_repeats
 from orchestrator.node import health, live, probe
+from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.parallel import Failures
-from orchestrator.store.fleets import known_hosts_file
+from orchestrator.render.tasks import check_task_name, training_task_names
+from orchestrator.store.fleets import fleet_names, known_hosts_file
 from orchestrator.store.home import make_private_folder
 
 log = logging.getLogger(__name__)
@@ -54,9 +56,13 @@ def connected(logins: Mapping[str, Login]) -> Iterator[Connections]:
 
 
 def survey(
-    connections: Connections, cache_dir: str, checkpoint_dir: str, known: Sequence[Host] = ()
+    connections: Connections,
+    cache_dir: str,
+    checkpoint_dir: str,
+    known: Sequence[Host] = (),
+    ask_niccli: bool = False,
 ) -> tuple[list[Host], Failures]:
-    """Those of the hosts that are `known` keep their address."""
+    """Those of the hosts that are `known` keep their address. Broadcom's niccli can be slow."""
     log.info("inspecting %s", few(list(connections)))
     folders = {"models": cache_dir, "checkpoints": checkpoint_dir}
     addresses = {host.name: host.address for host in known}
@@ -64,7 +70,8 @@ def survey(
     def read(name: str) -> Host:
         connection, sent = connections[name], time.time()
         remote = Remote(connection)
-        facts, state, running = remote.call(live.survey, folders)
+        facts, state, running = remote.call(live.survey, folders, ask_niccli)
+        running.own_containers = own_containers(running.dstack_containers or {}, fleet_names())
         running.clock_ahead_at_least = running.ended - time.time()
         running.clock_ahead_at_most = running.began - sent
         running.login_noise = remote.noise[:200]
@@ -80,6 +87,14 @@ def survey(
 
     hosts, failures = parallel.try_each({name: name for name in connections}, read)
     return list(hosts.values()), failures
+
+
+def own_containers(names_by_id: Mapping[str, str], fleets: Sequence[str]) -> list[str]:
+    """dstack names a container after its task, the job's and replica's numbers, and a hash."""
+    tasks = {
+        task for fleet in fleets for task in (check_task_name(fleet), *training_task_names(fleet))
+    }
+    return [key for key, name in names_by_id.items() if name.rsplit("-", 3)[0] in tasks]
 
 
 def few(names: list[str]) -> str:
@@ -126,12 +141,13 @@ def assign_addresses(hosts: Sequence[Host], inventory: Inventory, kept: Mapping[
         host.address = addresses[host.name]
 
 
-def as_root(connection: Connection, *argv: str) -> None:
+def as_root(connection: Connection, *argv: str) -> str:
     done = connection.run("sudo", "-n", *argv)
     if done.status:
         raise Failed(
             f"`{' '.join(argv)}` failed: {done.stderr.strip()}", "root must be able to do it"
         )
+    return done.stdout
 
 
 def exists(connection: Connection, path: str) -> bool:

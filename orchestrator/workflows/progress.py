@@ -43,6 +43,7 @@ class Progress:
         self.step: int | None = None
         # By step, so that one that is repeated after a restart counts once.
         self._rewards: dict[int, float] = {}
+        self._validations: dict[int, float] = {}
         self._seconds: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._throughput: float | None = None
 
@@ -55,6 +56,8 @@ class Progress:
             self.step = step.number
         if _is_number(step.reward):
             self._rewards[step.number] = step.reward
+        if _is_number(step.validation):
+            self._validations[step.number] = step.validation
         if step.loss is not None:
             self._loss = step.loss if _is_number(step.loss) else None
         if _is_number(step.seconds):
@@ -77,10 +80,12 @@ class Progress:
             for n in range((self.step or 0) - _RECENT_STEPS + 1, (self.step or 0) + 1)
             if n in self._rewards
         ]
+        validated = sorted(n for n in self._validations if n <= (self.step or 0))
         return {
             "step": self.step,
             "total_steps": self.total_steps,
             "recent_rewards": [self._rewards[number] for number in steps],
+            "validations": {n: self._validations[n] for n in validated[:1] + validated[-1:]},
             "loss": self._loss,
             "tokens_per_gpu_second": self._throughput,
             "seconds_left": self.seconds_left,

@@ -9,8 +9,9 @@ from orchestrator.clients.jobs import Jobs
 from orchestrator.clients.node_jobs import NodeJobs
 from orchestrator.clients.processes import free_port, is_alive
 from orchestrator.clients.ray_jobs import RayJobs
-from orchestrator.cluster import JOB_SSH_PORT, Fleet, Login
+from orchestrator.cluster import Fleet, Login
 from orchestrator.errors import BadInput, Unreachable
+from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.render.tasks import DASHBOARD_PORT, RAY_TOKEN, ray_task_name, secret_name
 from orchestrator.run_record import RunRecord
 from orchestrator.store.fleets import require_fleet

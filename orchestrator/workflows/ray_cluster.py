@@ -4,12 +4,13 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.clients.jobs import Jobs, JoinedNode
 from orchestrator.clients.ray_jobs import RayJobs
 from orchestrator.cluster import Cluster, Fleet
+from orchestrator.durations import format_duration
 from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.hosts.network import public_addresses
 from orchestrator.parallel import within
@@ -27,7 +28,17 @@ from orchestrator.render.tasks import (
 )
 from orchestrator.store import fleets, generated
 from orchestrator.store.runs import Run, all_runs
-from orchestrator.workflows import doctor, ray_access, server, sites, supervisors, tasks
+from orchestrator.workflows import (
+    containers,
+    doctor,
+    images,
+    ray_access,
+    server,
+    sites,
+    supervisors,
+    tasks,
+)
+from orchestrator.workflows.images import ReadyImage
 from orchestrator.workflows.waiting import Wait, last_lines
 
 if TYPE_CHECKING:
@@ -56,7 +67,7 @@ def up(
     force: bool,
     skip_check: bool,
 ) -> RayStatus:
-    fleet, cluster = placement.place(where)
+    fleet, cluster = placement.place(where.for_recipe(recipe))
     image = choose_image(recipe, cluster, image)
     values = secrets_from_shell(named_secrets)
     generated.refuse_edited(render_ray(cluster, image, recipe.env, list(values)).files, force)
@@ -67,7 +78,8 @@ def up(
     with fleets.fleet_lock(fleet.name):
         dstack = server.connect(fleet.server)
         cancel_releases(fleet)
-        with ready(dstack, fleet, cluster, task, values, force) as (state, jobs):
+        pulled = images.provide(dstack, cluster.hosts, task)
+        with ready(dstack, fleet, cluster, task, pulled, values, force) as (state, jobs):
             return _status(state, jobs)
 
 
@@ -77,31 +89,61 @@ def ready(
     fleet: Fleet,
     cluster: Cluster,
     task: Task,
+    image: ReadyImage,
     values: Mapping[str, str],
     force: bool,
 ) -> Iterator[tuple["TaskState", Jobs]]:
     """A cluster that fits, with all its nodes and GPUs joined, and the way to its dashboard."""
     generated.write_generated(task.files, force)
-    state = tasks.active_training(dstack, fleet.name)
-    if state and tasks.fits(state, task) and _has_secrets(dstack, fleet, state, values):
-        log.info("reusing the cluster %s", task.name)
-    else:
-        if state:
-            log.info("the running cluster has other settings, so it is replaced")
-            take_down(dstack, fleet, force=False)
-        for name, value in {**values, RAY_TOKEN: secrets.token_hex()}.items():
-            dstack.set_secret(secret_name(fleet.name, name), value)
-        tasks.start(dstack, task, cluster)
-    for state in tasks.watch(dstack, task.name, Wait(None)):
-        _require_alive(dstack, state, fleet)
-        if state.is_up:
-            break
-    assert state is not None
-    with ray_access.door_of(dstack, fleet, state).opened() as jobs:
-        _wait_for_nodes(dstack, fleet, cluster, task.name, jobs)
+    with contextlib.ExitStack() as way_in:
+
+        def attempt() -> tuple["TaskState", Jobs]:
+            way_in.close()
+            _start_or_reuse(dstack, fleet, cluster, task, image, values)
+            state = _wait_until_up(dstack, fleet, task.name)
+            jobs = way_in.enter_context(ray_access.door_of(dstack, fleet, state).opened())
+            _wait_for_nodes(dstack, fleet, cluster, task.name, jobs)
+            return state, jobs
+
+        state, jobs = tasks.with_restarts(dstack, task.name, cluster, attempt)
         if isinstance(jobs, RayJobs):
             _warn_if_open(cluster, jobs)
         yield state, jobs
+
+
+def _start_or_reuse(
+    dstack: "Dstack",
+    fleet: Fleet,
+    cluster: Cluster,
+    task: Task,
+    image: ReadyImage,
+    values: Mapping[str, str],
+) -> None:
+    state = tasks.active_training(dstack, fleet.name)
+    if state and (gone := containers.lost(state, fleet.hosts)):
+        log.info("the last cluster's container is gone from %s, so it is replaced", ", ".join(gone))
+        require_no_job(dstack, fleet)
+        tasks.stop(dstack, [state.name], abort=True)
+    elif state and tasks.fits(state, task, image) and _has_secrets(dstack, fleet, state, values):
+        log.info("reusing the cluster %s", task.name)
+        return
+    elif state:
+        log.info("the running cluster has other settings, so it is replaced")
+        take_down(dstack, fleet, force=False)
+    for name, value in {**values, RAY_TOKEN: secrets.token_hex()}.items():
+        dstack.set_secret(secret_name(fleet.name, name), value)
+    tasks.start(dstack, task, image, cluster)
+
+
+def _wait_until_up(dstack: "Dstack", fleet: Fleet, name: str) -> "TaskState":
+    for state in tasks.watch(dstack, name, fleet.hosts, Wait(tasks.START_SECONDS)):
+        _require_alive(dstack, state, fleet)
+        if state.is_up:
+            return state
+    raise Failed(
+        f"dstack has not started {name} in {format_duration(tasks.START_SECONDS)}",
+        f"clusterctl dstack event --within-run {name}",
+    )
 
 
 def _has_secrets(
@@ -127,7 +169,7 @@ def _wait_for_nodes(
 ) -> None:
     wait = Wait(_JOIN_SECONDS)
     nodes: list[JoinedNode] = []
-    for state in tasks.watch(dstack, name, wait):
+    for state in tasks.watch(dstack, name, fleet.hosts, wait):
         _require_alive(dstack, state, fleet)
         with contextlib.suppress(Unreachable):
             nodes = jobs.nodes()
@@ -187,6 +229,9 @@ def running_jobs(dstack: "Dstack", fleet: Fleet) -> list[str]:
     state = tasks.active_training(dstack, fleet.name)
     if state is None or not state.is_up:
         return []
+    # Jobs end with the head. While it lives, it is asked, whatever became of the others.
+    if containers.lost(replace(state, jobs=state.jobs[:1]), fleet.hosts):
+        return []
     with ray_access.door_of(dstack, fleet, state).opened() as jobs:
         return within(60, jobs.active_jobs)
 
@@ -207,6 +252,10 @@ def require_no_run(fleet: Fleet, but: str | None = None) -> None:
 def require_idle(dstack: "Dstack", fleet: Fleet, but: str | None = None) -> None:
     """No run but the named one needs the cluster, and no job of the user's own does."""
     require_no_run(fleet, but)
+    require_no_job(dstack, fleet)
+
+
+def require_no_job(dstack: "Dstack", fleet: Fleet) -> None:
     try:
         busy = running_jobs(dstack, fleet)
     except Unreachable as error:

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from orchestrator import parallel
-from orchestrator.cluster import JOB_SSH_PORT
+from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.node.rccl_node import LEASE_SECONDS
+from orchestrator.rccl.saved_log import TRIAL_HEADING
 from orchestrator.rccl.trials import Result, Trial, read_result
 from orchestrator.render.tasks import MEASURE_SCRIPT, lease_path
 from orchestrator.workflows import inspection
@@ -81,6 +82,6 @@ class Rounds:
         with host.into_container(JOB_SSH_PORT, self._key) as container:
             done = container.run(*command, timeout=limit + _OVERHEAD_SECONDS)
         text = done.stderr + done.stdout
-        self.transcript.append(f"\n# ---- {' '.join([*trial.hosts, *trial.nics])}\n{text}")
+        self.transcript.append(f"{TRIAL_HEADING}{' '.join([*trial.hosts, *trial.nics])}\n{text}")
         ranks = cluster.gpus_per_node * len(trial.hosts)
         return read_result(trial, text, done.status == 0, ranks, cluster.uses_rdma)

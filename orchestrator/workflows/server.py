@@ -1,7 +1,11 @@
 """Reaches a fleet's dstack server, and starts and stops the embedded one."""
 
+import os
 import secrets
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+import psutil
 
 from orchestrator.clients import dstack_server, processes
 from orchestrator.clients.dstack_server import EMBEDDED_PROJECT, Credentials
@@ -31,6 +35,18 @@ def choose_server() -> Server:
     return Server(embedded=not configured, url=found.url, project=found.project)
 
 
+def will_embed() -> bool:
+    return not dstack_server.configured_servers()
+
+
+def embedded_environment() -> Mapping[str, str]:
+    """That of the embedded server, or the one that it would be started with."""
+    server = load_server()
+    if server and server.process and processes.is_alive(server.process):
+        return psutil.Process(server.process.pid).environ()
+    return os.environ
+
+
 def credentials_for(server: Server) -> Credentials:
     if server.embedded:
         return _ensure_embedded()
@@ -46,7 +62,7 @@ def credentials_for(server: Server) -> Credentials:
 
 def connect(server: Server) -> "Dstack":
     credentials = credentials_for(server)
-    # dstack's client has no time limit, so a server that hangs would hang the command.
+    # Spares the wait for a request's own, far longer limit.
     over_tcp = credentials.url.startswith(("http://", "https://"))
     if over_tcp and not dstack_server.answers(credentials.url, seconds=10):
         raise Unreachable(
@@ -75,7 +91,7 @@ def _ensure_embedded() -> Credentials:
             save_server(server)
         for wait in Wait(180):
             if dstack_server.answers(server.url):
-                return Credentials(server.url, EMBEDDED_PROJECT, server.token)
+                return Credentials(server.url, EMBEDDED_PROJECT, server.token, embedded=True)
             if not processes.is_alive(server.process):
                 break
             wait.report(f"starting an embedded dstack server at {server.url}")

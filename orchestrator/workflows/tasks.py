@@ -2,13 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.cluster import FIT_TAG, Cluster, Host
 from orchestrator.errors import Failed, Unreachable
+from orchestrator.node.startup import MISSING_GPUS_MESSAGE
 from orchestrator.render.tasks import Task, training_task_names
+from orchestrator.workflows import containers
+from orchestrator.workflows.images import ReadyImage
 from orchestrator.workflows.waiting import Wait, last_lines
 
 if TYPE_CHECKING:
@@ -17,7 +20,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _FREE_HOSTS_SECONDS = 45  # dstack frees a host a little after its last job ends
 _UNREACHABLE_SECONDS = 120
+# Where the pull is left to dstack, it allows 20 minutes for that.
+START_SECONDS = 1800
+_CONTAINER_LOOK_SECONDS = 10
+_RESTARTS = 2
 _NODE_MESSAGE = "clusterctl: "
+_Result = TypeVar("_Result")
+
+
+class BadContainers(Failed):
+    """A fault that new containers cure."""
+
+
+class MissingGpus(BadContainers):
+    pass
 
 
 def active(dstack: "Dstack", name: str) -> "TaskState | None":
@@ -30,14 +46,16 @@ def active_training(dstack: "Dstack", fleet_name: str) -> "TaskState | None":
     return next(filter(None, states), None)
 
 
-def fits(state: "TaskState", task: Task) -> bool:
-    return state.status != "terminating" and state.tags.get(FIT_TAG) == task.fit
+def fits(state: "TaskState", task: Task, image: ReadyImage) -> bool:
+    same = state.tags.get(FIT_TAG) == task.fit and state.local_image == image.name
+    return same and state.status != "terminating"
 
 
-def start(dstack: "Dstack", task: Task, cluster: Cluster) -> "TaskState":
+def start(dstack: "Dstack", task: Task, image: ReadyImage, cluster: Cluster) -> "TaskState":
+    containers.wait_for_exit(dstack, cluster.fleet_name, cluster.hosts)
     log.info("applying %s", task.path)
     for wait in Wait(_FREE_HOSTS_SECONDS, interval=1):
-        if state := dstack.start_task(Path(task.path)):
+        if state := dstack.start_task(Path(task.path), image.name):
             return state
         instances = dstack.instances(cluster.fleet_name)
         others = [other.name for other in dstack.active_tasks(cluster.fleet_name)]
@@ -54,13 +72,62 @@ def start(dstack: "Dstack", task: Task, cluster: Cluster) -> "TaskState":
     raise Failed(f"dstack finds no {cluster} free for {task.name}: {states}", hint)
 
 
-def watch(dstack: "Dstack", name: str, wait: Wait) -> Iterator["TaskState"]:
+def with_restarts(
+    dstack: "Dstack", name: str, cluster: Cluster, attempt: Callable[[], _Result]
+) -> _Result:
+    """`attempt` starts the task and watches it."""
+    restarts = 0
+    while True:
+        try:
+            return _naming_missing_gpus(dstack, name, attempt)
+        except BadContainers as error:
+            stop(dstack, [name], abort=True)
+            if restarts == _RESTARTS:
+                raise
+            restarts += 1
+            log.warning("%s; starting %s again", error, name)
+            if isinstance(error, MissingGpus):
+                containers.wait_for_exit(dstack, cluster.fleet_name, cluster.hosts)
+                containers.restart_idle_shims(cluster.hosts)
+
+
+def _naming_missing_gpus(dstack: "Dstack", name: str, attempt: Callable[[], _Result]) -> _Result:
+    """A task is up for a moment before such a container ends it, and the way in then fails."""
+    try:
+        return attempt()
+    except Unreachable:
+        if state := dstack.task(name):
+            _require_gpus(dstack, state)
+        raise
+
+
+def _require_gpus(dstack: "Dstack", state: "TaskState") -> None:
+    for job in state.jobs:
+        said = last_node_message(dstack.log(state.name, job.rank)) if job.failed_by_itself else None
+        if said and MISSING_GPUS_MESSAGE in said:
+            raise MissingGpus(
+                said.removeprefix("error: "),
+                "clusterctl doctor; dstack's shim needs Docker to run dstackai/amd-smi there",
+            )
+
+
+def watch(dstack: "Dstack", name: str, hosts: Sequence[Host], wait: Wait) -> Iterator["TaskState"]:
     """Yields the task's state at each poll, and reports its start."""
-    reachable_at = wait.elapsed
+    reachable_at = looked_at = wait.elapsed
+    gone: list[str] = []
     for _ in wait:
         state = dstack.task(name)
         if state is None:
             raise Failed(f"{name} was deleted from dstack", "run the command again")
+        _require_gpus(dstack, state)
+        if wait.elapsed - looked_at > _CONTAINER_LOOK_SECONDS:
+            gone_before, gone, looked_at = gone, containers.lost(state, hosts), wait.elapsed
+            # Twice, because dstack hears of a job's proper end a moment after Docker does.
+            if confirmed := [host for host in gone if host in gone_before]:
+                raise BadContainers(
+                    f"the container of {name} is gone from {', '.join(confirmed)}",
+                    "see `sudo journalctl -u docker -u dstack-shim` there",
+                )
         if not (silent := _unreachable_hosts(dstack, state)):
             reachable_at = wait.elapsed
         elif wait.elapsed - reachable_at > _UNREACHABLE_SECONDS:

@@ -20,6 +20,7 @@ from orchestrator.store.runs import Run, all_runs
 from orchestrator.workflows import (
     checkpoints,
     gate,
+    images,
     inspection,
     ray_cluster,
     server,
@@ -126,7 +127,8 @@ def _submit_to_fleet(submission: Submission) -> Follower:
         dstack = server.connect(fleet.server)
         ray_cluster.require_idle(dstack, fleet)
         cluster, shared = _ready_hosts(dstack, fleet, cluster, plan)
-        state = _start_cluster(dstack, fleet, cluster, plan)
+        image = images.provide(dstack, cluster.hosts, plan.training_task(cluster))
+        state = _start_cluster(dstack, fleet, cluster, plan, image)
         ray_cluster.cancel_releases(fleet)
         run = _hand_over(
             plan,
@@ -135,17 +137,21 @@ def _submit_to_fleet(submission: Submission) -> Follower:
             hosts=[host.name for host in cluster.hosts],
             checkpoints_shared=shared,
             image=plan.image,
+            image_digests=image.digests,
             cluster_id=state.id,
             metrics_url=dstack.metrics_url(state),
         )
         return Follower(run)
 
 
-def _start_cluster(dstack: "Dstack", fleet: Fleet, cluster: Cluster, plan: Plan) -> "TaskState":
+def _start_cluster(
+    dstack: "Dstack", fleet: Fleet, cluster: Cluster, plan: Plan, image: images.ReadyImage
+) -> "TaskState":
     """There is no supervisor yet, so a cluster that is left behind here would stay."""
     task, force = plan.training_task(cluster), plan.submission.force
     try:
-        with ray_cluster.ready(dstack, fleet, cluster, task, plan.secrets, force) as (state, _):
+        ready = ray_cluster.ready(dstack, fleet, cluster, task, image, plan.secrets, force)
+        with ready as (state, _):
             return state
     except KeyboardInterrupt:
         log.warning("%s goes on starting: repeat the submit, or clusterctl ray down", task.name)

@@ -91,7 +91,7 @@ def test_a_ray_without_tokens_on_a_public_address_is_warned_of(
         ("fl", ["fleet"]),
         ("submit p", ["ppo-gsm8k"]),
         ("submit ppo-gsm8k --exclude ", ["gpu-1", "gpu-2"]),
-        ("rccl-check --gpu MI35", ["MI350X", "MI355X"]),
+        ("rccl-check --gpu MI35", ["MI350P", "MI350X", "MI355X"]),
         ("ray up --fleet ", ["amd-fleet"]),
         ("logs ", ["friday"]),
         ("submit ./my", []),

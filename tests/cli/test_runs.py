@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.durations import format_duration, parse_duration
+from orchestrator.frameworks import framework
 from orchestrator.run_record import Event, now
 from orchestrator.store.runs import write_log_at
+from orchestrator.workflows.progress import Progress
 from tests.builders import new_run
 from tests.diagnosis.damage import DAMAGE
 
@@ -101,3 +103,12 @@ def test_a_duration_reads_back(seconds):
         == parse_duration(str(seconds), "--x")
         == seconds
     )
+
+
+def test_the_summary_has_the_first_validation_and_the_latest(cli):
+    progress = Progress(framework("verl"))
+    # The restart from step 8 makes step 12's score a lost one.
+    for step, score in [(0, 0.0), (4, 0.5), (8, 0.75), (12, 0.25), (8, 0.875), (9, "nan")]:
+        progress.read(f"step:{step} - val-core/gsm8k/acc/mean@1:{score}")
+    new_run("a", state="succeeded", **progress.figures())
+    assert "  validation: 0.000 at step 0, 0.875 at step 8\n" in cli("status").out

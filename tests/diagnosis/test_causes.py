@@ -59,8 +59,9 @@ def test_every_phrase_gives_its_own_category(damage):
             )
 
 
-def test_each_category_has_one_entry_and_phrases_start_with_text():
-    assert len({each.category for each in signatures()}) == len(signatures())
+def test_each_phrase_has_one_entry_and_starts_with_text():
+    phrases = [phrase for each in signatures() for phrase in each.phrases]
+    assert len(set(phrases)) == len(phrases)
     openings = [p.replace("#", "*").split("*")[0] for each in signatures() for p in each.phrases]
     assert min(map(len, openings)) >= 8
 

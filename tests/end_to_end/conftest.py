@@ -45,13 +45,13 @@ class UsersLab(Lab):
 
 
 @contextlib.contextmanager
-def open_lab(machines):
+def open_lab(machines, folders=()):
     if reason := why_not():
         (pytest.fail if os.environ.get("REQUIRE_LAB") else pytest.skip)(reason)
     # pytest's own folders have paths too long for the Unix sockets of ssh and Ray.
     folder = Path(tempfile.mkdtemp(prefix="lab"))
     try:
-        with UsersLab(folder, machines) as lab:
+        with UsersLab(folder, machines, folders) as lab:
             yield lab
     finally:
         if not os.environ.get("KEEP_LAB"):

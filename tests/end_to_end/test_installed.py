@@ -73,7 +73,7 @@ def test_the_base_install_has_no_torch():
     assert not {"torch", "verl", "transformers"} & names
 
 
-def test_local_training_needs_no_network_and_leaves_nothing_running(from_wheel):
+def test_the_demo_learns_with_no_network_and_leaves_nothing_running(from_wheel):
     offline = (
         [] if why_not() else ["unshare", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]
     )
@@ -81,12 +81,16 @@ def test_local_training_needs_no_network_and_leaves_nothing_running(from_wheel):
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     result = json.loads(done.stdout)
-    assert (result["state"], result["step"]) == ("succeeded", 4)
-    assert result["reward"] > 0
+    assert (result["state"], result["step"]) == ("succeeded", 12)
+    rewards = result["recent_rewards"]
+    assert rewards[0] < 0.45 and rewards[-1] > 0.8, rewards
+    summary = subprocess.check_output([from_wheel, "status"], text=True)
+    scores = re.search(r"validation: (\S+) at step 0, (\S+) at step 12", summary)
+    assert float(scores[1]) < 0.2 and float(scores[2]) > 0.85, summary
     assert "the rollout runs on transformers" in done.stderr
     assert "the problems are generated" in done.stderr
     assert "critic/vf_loss" in Path(result["log"]).read_text()
-    assert list(Path(result["checkpoint_dir"]).glob("global_step_4/critic/model_*.pt"))
+    assert list(Path(result["checkpoint_dir"]).glob("global_step_12/critic/model_*.pt"))
     home = os.environ["CLUSTERCTL_HOME"]
     left = [
         process.info["cmdline"]
@@ -113,7 +117,7 @@ def test_the_manuals_own_csv_and_reward_train_locally_and_resume_after_a_stop(fr
     manual = (CHECKOUT / "docs/recipes.md").read_text()
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", manual, re.DOTALL):
         Path(name).write_text(text)
-    # The tiny model starts each answer so, and verl's own reward could not score this.
+    # The tiny model starts some answers so, and verl's own reward could not score this.
     Path("capitals.csv").write_text("prompt,answer\n" + "Ada has 2 pens and gets 3 more.,##\n" * 24)
 
     def clusterctl(*words):

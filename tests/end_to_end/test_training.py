@@ -128,6 +128,21 @@ def test_ray_workers_have_their_own_hosts_settings_and_the_secret(lab, trained):
         assert not {"NCCL_NET", "HSA_OVERRIDE_GFX_VERSION"} & set(env)
 
 
+def test_ray_has_the_hard_limit_on_open_files_and_the_hosts_shared_memory(lab, trained):
+    for name in lab.machines:
+        ask = "prlimit --nofile --noheadings --output SOFT,HARD --pid "
+        init = "$(docker inspect --format '{{.State.Pid}}' $(docker ps --quiet))"
+        soft, hard = lab.ssh(name, ask + init).stdout.split()
+        assert (soft, lab.ssh(name, ask + "$(pgrep -x raylet)").stdout.split()) == (
+            "1024",
+            [hard] * 2,
+        )
+        devices = lab.ssh(
+            name, f"stat --format %d /dev/shm /proc/{init}/root/dev/shm"
+        ).stdout.split()
+        assert devices == [devices[0]] * 2
+
+
 def test_the_secret_is_in_no_file_log_or_command_line(lab, trained):
     assert SECRET not in "".join([*trained["processes"], trained["progress"]])
     assert lab.run("grep", "-rl", SECRET, lab.work, lab.home).stdout == ""

@@ -11,9 +11,11 @@ from orchestrator.frameworks import framework
 from orchestrator.frameworks.shared.step_lines import read_step
 from orchestrator.frameworks.verl import batches
 from orchestrator.frameworks.verl.overrides import known_keys, parse_overrides, setting
+from orchestrator.frameworks.verl.releases import RELEASES
 from orchestrator.node.verl_prepare import compose
 from orchestrator.recipe import load_recipe
 from orchestrator.workflows.progress import Progress
+from tests.parsers.verl_keys import keys_of
 
 needs_verl = pytest.mark.skipif(not importlib.util.find_spec("verl"), reason="verl is missing")
 RECIPES = st.sampled_from(["ppo-gsm8k", "grpo-gsm8k"])
@@ -33,7 +35,8 @@ def recipe_settings(name):
 def test_the_recipe_composes_to_the_guides_job(cli):
     config = compose(command(cli, "--name", "a")[3:])
     actor = config.actor_rollout_ref
-    assert actor.model.path == config.critic.model.path == "Qwen/Qwen2.5-7B-Instruct"
+    assert actor.model.path == config.critic.model.path
+    assert actor.model.path == "/var/cache/clusterctl/run-models/a/Qwen--Qwen2.5-7B-Instruct"
     assert (config.data.train_batch_size, actor.actor.ppo_mini_batch_size) == (1024, 256)
     assert (actor.actor.optim.lr, config.critic.optim.lr) == (1e-6, 1e-5)
     assert (actor.rollout.name, actor.rollout.tensor_model_parallel_size) == ("vllm", 2)
@@ -50,20 +53,13 @@ def test_grpo_composes_without_a_critic(cli):
 
 @needs_verl
 def test_the_list_of_keys_is_the_installed_verls():
-    def keys(node, prefix=""):
-        for name, value in node.items():
-            yield prefix + name
-            if isinstance(value, dict):
-                yield from keys(value, f"{prefix}{name}.")
-
-    real = set(keys(OmegaConf.to_container(compose([]))))
     listed = {key for key, releases in known_keys().items() if "0.9" in releases}
-    assert {key for key in real ^ listed if not key.endswith("_target_")} == set()
+    assert listed == keys_of(compose([]))
 
 
-def test_the_recipes_use_only_keys_of_both_releases():
+def test_the_recipes_use_only_keys_of_every_release():
     for name in ("ppo-gsm8k", "grpo-gsm8k"):
-        assert {known_keys()[key] for key in recipe_settings(name)} == {("0.7", "0.9")}
+        assert {known_keys()[key] for key in recipe_settings(name)} == {RELEASES}
 
 
 @given(RECIPES, st.integers(1, 1024), st.sampled_from([1, 2, 4, 8]))
@@ -111,12 +107,6 @@ def test_a_job_that_cannot_work_is_refused_offline(cli, words, said):
     assert said in result.err
 
 
-def test_the_critics_keys_are_spelt_for_the_images_release(cli):
-    old, new = "critic.model.fsdp_config.param_offload=True", "critic.fsdp.param_offload=True"
-    assert old in command(cli, new)
-    assert new in command(cli, old, "--local")
-
-
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])) | st.text("${}\\'\"a ,"))
 def test_a_path_reaches_verl_as_it_is(text):
     (override,) = parse_overrides([str(setting("key", f"/{text}"))])
@@ -148,3 +138,21 @@ def test_a_step_becomes_one_readable_line():
         progress.describe(progress.read(line))
         == "step 5/105  reward 0.500  1,234 tokens/s/GPU  60.0 s  1h40m left"
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ("--model team/a", ["team/a"]),
+        ("actor_rollout_ref.model.path=team/a critic.model.path=team/b", ["team/a", "team/b"]),
+        ("--model team/a critic.model={path:team/b}", ["team/a", "team/b"]),
+        ("--model host:/models/a", []),
+    ],
+)
+def test_the_trainer_gets_a_folder_for_each_hub_model(cli, words, names):
+    shown = cli("submit", "ppo-gsm8k", *words.split(), "--dry-run", "--json").json
+    prepare = shown["prepare"]
+    folders = dict(prepare[at + 1 : at + 3] for at, w in enumerate(prepare) if w == "--hub-model")
+    assert list(folders) == names
+    paths = {each.value for each in parse_overrides(shown["command"][3:]) if ".path" in each.key}
+    assert paths == (set(folders.values()) or {"/models/a"})

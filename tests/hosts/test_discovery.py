@@ -40,6 +40,7 @@ def test_doctor_prints_what_a_job_on_a_nine_nic_host_gets(cli, tmp_path):
         "NCCL_IB_DISABLE": "0",
         "NCCL_IB_HCA": "=" + ",".join(f"bnxt_re{n}" for n in (0, 1, 2, 3, 4, 5, 7, 8)),
         "NCCL_CROSS_NIC": "0",
+        "NCCL_PXN_DISABLE": "0",
         "NCCL_IB_GID_INDEX": "3",
         "LD_PRELOAD": "/mnt/host/usr/local/lib/libbnxt_re-rdmav34.so",
     }
@@ -108,11 +109,13 @@ def test_a_real_kfd_node_names_the_gpu(cli, tmp_path):
     assert (host["gpu"]["model"], host["gpu"]["count"]) == ("MI308X", 1)
 
 
-def test_the_probe_runs_piped_and_with_the_standard_library_alone():
-    def run(*argv, feed, timeout):
+def test_the_probe_runs_piped_and_with_the_standard_library_alone(tmp_path):
+    def run(*argv, feed, **_):
         feed(script := io.BytesIO())
         bare = [sys.executable, "-I", "-S", "-"]
-        done = subprocess.run(bare, input=script.getvalue(), capture_output=True)
+        # With no sudo to be found, it leaves this machine's Docker and kernel log alone.
+        env = {"PATH": str(tmp_path)}
+        done = subprocess.run(bare, input=script.getvalue(), capture_output=True, env=env)
         return Output(done.returncode, done.stdout, done.stderr.decode())
 
     facts, health, running = Remote(SimpleNamespace(run=run)).call(
@@ -120,3 +123,4 @@ def test_the_probe_runs_piped_and_with_the_standard_library_alone():
     )
     assert (facts.hostname, health.kernel) == (os.uname().nodename, os.uname().release)
     assert running.disks["models"].free_bytes > 0
+    assert (running.dstack_containers, running.kernel_events) == (None, None)

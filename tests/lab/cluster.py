@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -16,9 +17,14 @@ from orchestrator.frameworks.verl.command import CPU_ENV, CPU_OVERRIDES
 from orchestrator.hardware import gpu_by_pci_id
 from orchestrator.node import toy
 from orchestrator.recipe import load_recipe
+from tests.lab import registry
 from tests.lab.sysfs import broadcom_host, build_sysroot, write
 
 SOURCE = Path(__file__).parent
+# Debian's Docker and registry, which `make docker` unpacks. Installed, they would start here.
+ENGINE = SOURCE.parent.parent / ".venv/docker"
+# The hosts take the first for Docker Hub. boot.sh knows its address too.
+HUB, PRIVATE_REGISTRY = "10.231.0.1:5000", "10.231.0.1:5001"
 PYTHON_FOLDERS = sorted({sys.prefix, sys.base_prefix} - {"/usr", "/usr/local"})
 PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/usr/sbin"
 PACKAGES = " ".join((SOURCE / "packages.txt").read_text().split())
@@ -38,6 +44,12 @@ IMAGE_ENV = {
     "NCCL_NET": "Socket",
     "HSA_OVERRIDE_GFX_VERSION": "11.0.0",
 }
+# These have this machine's Python and all of its programs.
+PLAIN_IMAGES = (
+    *("lab/plain:1", "lab/rccl:1", "lab/rl:1", "lab/trl:1", "lab/verl:0.9.1"),
+    *("dstackai/amd-smi:latest", "btbtyler09/mi100-training:qwen3.5"),
+    "rocm/verl:verl-0.7.1.amd0_rocm7.0.2_ubuntu22.04_py3.12_vllm0.20.2",
+)
 
 MAKE_INPUTS = """\
 import json, pathlib
@@ -54,6 +66,8 @@ def why_not():
     programs = ("ip", "ping", "sshd", "sudo", "curl", "make", "mpirun", "mpicc", "/usr/bin/python3")
     if not all(shutil.which(program, path=PATH) for program in programs):
         return f"the test cluster needs: apt-get install {PACKAGES}"
+    if not (ENGINE / "usr/sbin/dockerd").exists():
+        return "the test cluster needs: make docker"
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
         return "the test cluster needs the right to make namespaces"
     return None
@@ -69,7 +83,7 @@ def cpu_arguments(recipe, hosts):
         "critic.ppo_micro_batch_size_per_gpu",
     ]
     return [
-        "--image=lab/verl:0.9.1",  # any name: the hosts run this machine's Python
+        "--image=lab/verl:0.9.1",
         *variables,
         *load_recipe(recipe).local_overrides,
         *CPU_OVERRIDES,
@@ -104,7 +118,9 @@ def wait_for(condition, what, seconds=120):
 
 
 class Lab:
-    def __init__(self, folder, machines):
+    def __init__(self, folder, machines, folders=()):
+        """Hosts and containers see `folders` of this machine too, read-only."""
+        self._folders = [*PYTHON_FOLDERS, *map(str, folders)]
         self.folder, self.machines = Path(folder), {machine.name: machine for machine in machines}
         self.home, self.work = self.folder / "home", self.folder / "work"
         self.addresses = {name: f"10.231.0.{11 + n}" for n, name in enumerate(self.machines)}
@@ -141,8 +157,10 @@ class Lab:
                 self._ip(f"link add rail{rail} mtu 9000 up type bridge")
             for name in self.machines:
                 self._boot(name)
+            self._fill_hub()
+            self.start_registry(HUB)
             for name in self.machines:
-                wait_for(lambda name=name: self.ssh(name, "true").returncode == 0, name, 30)
+                wait_for(lambda name=name: self.ssh(name, "docker info").returncode == 0, name)
         except BaseException:
             self.__exit__()
             raise
@@ -160,6 +178,39 @@ class Lab:
         write(batch := self.folder / "commands.ip", "\n".join(commands))
         self.run("ip", "-batch", batch, check=True)
 
+    def start_registry(self, address, passwords=None):
+        """Each serves all the images. `passwords` is a file in htpasswd's format."""
+        config = {
+            "version": 0.1,
+            "storage": {"filesystem": {"rootdirectory": str(self.folder / "registry")}},
+            "http": {"addr": address},
+            "auth": {"htpasswd": {"realm": "lab", "path": str(passwords)}} if passwords else {},
+        }
+        write(file := self.folder / f"registry-{address}.yml", json.dumps(config))
+        with (self.folder / "registry.log").open("a") as log:
+            self.start(ENGINE / "usr/bin/docker-registry", "serve", file, stdout=log, stderr=log)
+        ask = ["curl", "--silent", f"http://{address}/v2/"]
+        wait_for(lambda: self.run(*ask).returncode == 0, "the registry")
+
+    def push_image(self, name, env=None, layers=()):
+        """Returns the name to pull it by."""
+        name = name if "/" in name else f"lab/{name}"
+        variables = IMAGE_ENV | (env or {})
+        registry.store(self.folder / "registry", name, variables, [self._base_layer, *layers])
+        return name
+
+    def _fill_hub(self):
+        self._base_layer = registry.base_layer()
+        for name in PLAIN_IMAGES:
+            self.push_image(name)
+        self.push_image("scripted:1", {"PATH": f"/opt/lab/image/scripted:{IMAGE_ENV['PATH']}"})
+        # By its Dockerfile, this one has neither sshd nor MPI.
+        self.push_image(
+            "rocm/dev-ubuntu-24.04:7.0.2-complete",
+            {"PATH": f"/opt/lab/image/bin:{Path(sys.executable).parent}:/programs/bin"},
+            [registry.programs_layer(without={"sshd", "mpirun"})],
+        )
+
     def host_folder(self, name):
         return self.folder / "hosts" / name
 
@@ -176,8 +227,7 @@ class Lab:
             "rails": machine.rails,
             "gid_index": machine.nics[0].gid_index if machine.nics else None,
             "interface": machine.front_end,
-            "image_env": IMAGE_ENV,
-            "python_folders": PYTHON_FOLDERS,
+            "folders": self._folders,
         }
         write(folder / "truth/host.json", json.dumps(truth))
         number = self.addresses[name].rpartition(".")[2]
@@ -190,7 +240,7 @@ class Lab:
         boot = ["sh", SOURCE / "host/boot.sh", folder, self.addresses[name], machine.front_end]
         with (folder / "log/boot.log").open("w") as log:
             host = self.start(
-                *_unshare("--net", "--uts"), *boot, *PYTHON_FOLDERS, stdout=log, stderr=log
+                *_unshare("--net", "--uts"), *boot, ENGINE, *self._folders, stdout=log, stderr=log
             )
         init = _child_of(_child_of(host.pid, "unshare"), "sh")
         # The control machine knows the host's init by the second of its process ids.
@@ -270,6 +320,13 @@ class Lab:
         found = [pid for pid, own, command in rows if words in command and network in (own, "")]
         assert found, f"no process here has {words!r}"
         self.run("kill", f"-{number:d}", *found)
+
+    def wake(self, *stopped):
+        """Continues the processes with these words, and the nsenter that stopped with each."""
+        for words in stopped:
+            self.signal(words, signal.SIGCONT)
+        for process in self._children:
+            process.send_signal(signal.SIGCONT)
 
     def make_scripted_inputs(self):
         """What `scripted_arguments` names."""

@@ -27,7 +27,19 @@ PIPELINES = (
     runs.RunPipeline,
 )
 
-base.Fetcher._DEFAULT_FETCH_DELAYS = [0.5]
+FETCHERS = (
+    fleets.FleetFetcher,
+    instances.InstanceFetcher,
+    jobs_running.JobRunningFetcher,
+    jobs_submitted.JobSubmittedFetcher,
+    jobs_terminating.JobTerminatingFetcher,
+    runs.RunFetcher,
+)
+
+# The others look for gateways, volumes and the like, which no test has.
+base.Fetcher._DEFAULT_FETCH_DELAYS = [60]
+for fetcher in FETCHERS:
+    fetcher._DEFAULT_FETCH_DELAYS = [0.5]
 jobs_terminating.JOB_TERMINATION_DEADLINE = timedelta(seconds=3)
 for pipeline in PIPELINES:
     pipeline.__init__.__defaults__ = tuple(

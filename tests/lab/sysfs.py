@@ -7,6 +7,9 @@ from pathlib import Path
 
 NIC_IDS = {"bnxt_re": ("14e4", "1760"), "ionic": ("1dd8", "1002"), "mlx5": ("15b3", "1021")}
 EMPTY_GID = ":".join(["0000"] * 8)
+# KFD's gfx_target_version, by the first digits of a GPU's device id.
+GFX_VERSIONS = {"738": 90008, "740": 90010, "741": 90010, "74": 90402, "75": 90500}
+IDLE_VRAM = 285 * 10**6
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Nic:
     has_rdma_device: bool = True
     mtu: int = 9000
     firmware: str = "232.0.148.0"
+    # The first groups of the address at `gid_index`. These make it an IPv4 one.
+    gid_prefix: str = "0000:0000:0000:0000:0000:ffff"
 
 
 @dataclass
@@ -39,6 +44,7 @@ class Machine:
     flat_pci: bool = False
     kernel: str = "6.8.0-60-generic"
     amdgpu: str = "6.12.12"
+    virtual: bool = False
 
     @property
     def rails(self):
@@ -82,6 +88,8 @@ def _pci_device(root, machine, bus, slot, vendor, device, kind):
             write(device / f"{state}_link_speed", "32.0 GT/s PCIe")
             write(device / f"{state}_link_width", 16)
         (device / "config").write_bytes(config_space(acs=False))
+    for kind in ("fatal", "nonfatal"):
+        write(folder / f"aer_dev_{kind}", f"Undefined 0\nDLP 0\nTOTAL_ERR_{kind.upper()} 0")
     link(root / "sys/bus/pci/devices" / steps[-1], folder)
     return folder
 
@@ -97,25 +105,50 @@ def kfd_node(root, number, address, gpu_id="74a5", partition=0):
     bus, slot = (int(part, 16) for part in address[5:10].split(":"))
     values = {"simd_count": 1216, "device_id": int(gpu_id, 16), "domain": 0}
     values["location_id"] = bus * 256 + slot * 8 + partition
+    versions = (version for start, version in GFX_VERSIONS.items() if gpu_id.startswith(start))
+    values["gfx_target_version"] = next(versions, 0)
     text = "\n".join(f"{key} {value}" for key, value in values.items())
     write(root / f"sys/class/kfd/kfd/topology/nodes/{number}/properties", text)
+    write(root / f"sys/class/kfd/kfd/topology/nodes/{number}/gpu_id", 1000 + number)
+
+
+def _gpu(root, machine, gpu):
+    card = _pci_device(root, machine, gpu * 16, 0, "1002", machine.gpu_id, "120000")
+    write(card / "current_compute_partition", "SPX")
+    write(card / "vbios_version", "113-M3250101-100")
+    write(card / "mem_info_vram_used", IDLE_VRAM)
+    write(card / "ras/aca_umc", "ue: 0\nce: 0\nde: 0")
+    (card / "ras/gpu_vram_bad_pages").touch()
+    for name, minor in ((f"card{gpu}", gpu), (f"renderD{128 + gpu}", 128 + gpu)):
+        write(card / "drm" / name / "dev", f"226:{minor}")
+        link(card / "drm" / name / "device", card)
+        link(root / "sys/class/drm" / name, card / "drm" / name)
+    write(root / f"dev/dri/renderD{128 + gpu}", "")
+    # Nodes 0 and 1 are the CPUs. Type 2 is PCIe, and 11 is xGMI.
+    node = gpu + 2
+    kfd_node(root, node, card.name, machine.gpu_id)
+    peers = [(11, other + 2) for other in range(machine.gpus) if other != gpu]
+    for number, (kind, peer) in enumerate([(2, 0), *peers]):
+        path = root / f"sys/class/kfd/kfd/topology/nodes/{node}/io_links/{number}/properties"
+        write(path, f"type {kind}\nnode_from {node}\nnode_to {peer}")
 
 
 def _rdma_device(root, card, nic, number):
     device = card / "infiniband" / nic.name
     port = device / "ports/1"
     write(port / "state", "4: ACTIVE" if nic.active else "1: DOWN")
+    write(port / "phys_state", "5: LinkUp" if nic.active else "3: Disabled")
     write(port / "rate", f"{nic.rate} Gb/sec (4X NDR)")
     write(device / "fw_ver", nic.firmware)
     for counter in ("rx_roce_errors", "to_retransmits", "rx_pkts"):
         write(port / "hw_counters" / counter, 7)
     write(port / "link_layer", nic.link_layer)
-    ipv4 = f"0000:0000:0000:0000:0000:ffff:0a{number:02x}:0001"
+    address = f"{nic.gid_prefix}:0a{number:02x}:0001"
     table = {0: ("fe80:0000:0000:0000:0000:00ff:fe00:0001", "IB/RoCE v1")}
     if nic.gid_index is not None:
         table[1] = (table[0][0], "RoCE v2")
-        table[nic.gid_index - 1] = (ipv4, "IB/RoCE v1")
-        table[nic.gid_index] = (ipv4, "RoCE v2")
+        table[nic.gid_index - 1] = (address, "IB/RoCE v1")
+        table[nic.gid_index] = (address, "RoCE v2")
     for index in range(12):
         write(port / "gids" / str(index), table.get(index, (EMPTY_GID,))[0])
         if index in table:
@@ -125,19 +158,19 @@ def _rdma_device(root, card, nic, number):
     link(root / "sys/class/infiniband" / nic.name, device)
     write(root / f"sys/class/infiniband_verbs/uverbs{number}/ibdev", nic.name)
     write(root / f"sys/class/infiniband_verbs/uverbs{number}/abi_version", nic.abi)
+    write(root / f"dev/infiniband/uverbs{number}", "")
 
 
 def build_sysroot(root: Path, machine: Machine) -> Path:
     for gpu in range(machine.gpus):
-        card = _pci_device(root, machine, gpu * 16, 0, "1002", machine.gpu_id, "120000")
-        write(card / "current_compute_partition", "SPX")
-        write(card / "vbios_version", "113-M3250101-100")
-        kfd_node(root, gpu + 2, card.name, machine.gpu_id)
+        _gpu(root, machine, gpu)
+    (root / "sys/class/kfd/kfd/proc").mkdir(parents=True, exist_ok=True)
     write(root / "sys/module/amdgpu/version", machine.amdgpu)
     write(root / "sys/kernel/mm/memory_peers/amdkfd/version", "1.0")
     write(root / "dev/kfd", "")
     write(root / "dev/null", "")
     write(root / "proc/cmdline", "BOOT_IMAGE=/vmlinuz ro iommu=pt pci=realloc=off")
+    write(root / "proc/cpuinfo", f"flags\t\t: fpu{' hypervisor' * machine.virtual}")
     write(root / "proc/sys/kernel/numa_balancing", 0)
     write(root / "proc/sys/kernel/osrelease", machine.kernel)
     for number, nic in enumerate(machine.nics):

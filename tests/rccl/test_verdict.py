@@ -57,11 +57,23 @@ def test_one_host_may_say_socket(cli):
 
 
 def test_standard_input_and_the_thresholds_source(cli, monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(perf_log(320).encode("utf-16"))))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(perf_log(300).encode("utf-16"))))
     result = cli("rccl-check", "--from-log", "-", "--gpu", "mi355x")
     assert result.status == 1
-    assert result.out.startswith("FAIL  320 GB/s at 8 GiB is below the threshold of 350")
-    assert "AMD's acceptance mark for MI355X" in result.out
+    assert result.out.startswith("FAIL  300 GB/s at 8 GiB is below the threshold of 304")
+    assert "AMD's acceptance marks for MI355X" in result.out
+
+
+@pytest.mark.parametrize(
+    ("busbw", "verdict", "warns"),
+    [(303, "fail", False), (313.9, "pass", True), (349, "pass", True), (350, "pass", False)],
+)
+def test_mi350x_fails_under_amds_lower_mark_and_warns_under_the_higher(cli, busbw, verdict, warns):
+    Path("log").write_text(perf_log(busbw).replace("MI325X", "MI350X"))
+    found = cli("rccl-check", "--from-log", "log", "--json").json
+    assert (found["verdict"], found["threshold"]) == (verdict, 304)
+    assert ["under 350" in warning for warning in found["warnings"]] == [True] * warns
+    assert ("warning: " in cli("rccl-check", "--from-log", "log").out) == warns
 
 
 def with_rates(*rates):

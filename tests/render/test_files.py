@@ -29,6 +29,12 @@ def test_the_examples_are_current_and_parse():
         assert parsed(text).name.startswith("mi325x")
 
 
+@pytest.mark.parametrize("task", [render_check(PLAIN), render_ray(PLAIN, "team/t:1", {})])
+def test_a_task_demands_no_disk_and_keeps_the_hosts_shared_memory(task):
+    resources = parsed(task.files[task.path]).resources
+    assert (resources.disk.size.min, resources.shm_size) == (1, None)
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -10,18 +10,21 @@ ACTOR, ROLLOUT, REFERENCE = (f"actor_rollout_ref.{part}" for part in ("actor", "
 BATCH = "data.train_batch_size"
 MINI_BATCH = f"{ACTOR}.ppo_mini_batch_size"
 MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
+CRITIC_MICRO_BATCH = "critic.ppo_micro_batch_size_per_gpu"
 SAMPLES = f"{ROLLOUT}.n"
 TENSOR_PARALLEL = f"{ROLLOUT}.tensor_model_parallel_size"
 _TRAIN_MICRO, _SCORE_MICRO = "ppo_micro_batch_size_per_gpu", "log_prob_micro_batch_size_per_gpu"
-_SEQUENCE_PARALLEL = "ulysses_sequence_parallel_size"
+SEQUENCE_PARALLEL = "ulysses_sequence_parallel_size"
 _SIZE_KEYS = (
     *(BATCH, MINI_BATCH, MICRO_BATCH, SAMPLES, TENSOR_PARALLEL),
     *(f"{ROLLOUT}.{name}" for name in ("data_parallel_size", "pipeline_model_parallel_size")),
     *(f"{part}.{_SCORE_MICRO}" for part in (ROLLOUT, REFERENCE)),
-    *(f"{part}.{_SEQUENCE_PARALLEL}" for part in (ACTOR, "critic")),
-    *("critic.ppo_mini_batch_size", f"critic.{_TRAIN_MICRO}"),
+    *(f"{part}.{SEQUENCE_PARALLEL}" for part in (ACTOR, "critic")),
+    *("critic.ppo_mini_batch_size", CRITIC_MICRO_BATCH),
 )
-_MOST_FIXES_IN_A_CHAIN = 20
+_MAX_FIXES_IN_A_CHAIN = 20
+# verl's own, for a recipe that leaves them out.
+DEFAULT_SIZES = {BATCH: 1024, MINI_BATCH: 256, TENSOR_PARALLEL: 2}
 
 Settings = Mapping[str, Any]
 
@@ -33,8 +36,25 @@ def uses_critic(settings: Settings) -> bool:
     )
 
 
-def _uses_reference(settings: Settings) -> bool:
+def uses_reference(settings: Settings) -> bool:
     return bool(settings.get(f"{ACTOR}.use_kl_loss") or settings.get("algorithm.use_kl_in_reward"))
+
+
+def is_dynamic(settings: Settings, part: str) -> bool:
+    return bool(settings.get(f"{part}.use_dynamic_bsz", settings.get(f"{ACTOR}.use_dynamic_bsz")))
+
+
+def fills_by_tokens(settings: Settings, part: str, release: str | None) -> bool:
+    """After 0.7, verl fills the critic's micro-batches by tokens whatever its settings say."""
+    return is_dynamic(settings, part) or (part == "critic" and release not in (None, "0.7"))
+
+
+def engine_size(settings: Settings) -> int:
+    """The GPUs of one rollout engine."""
+    size: int = settings.get(TENSOR_PARALLEL, 2) * math.prod(
+        settings.get(f"{ROLLOUT}.{name}_parallel_size", 1) for name in ("data", "pipeline_model")
+    )
+    return size
 
 
 def _largest_divisor(number: int, at_most: int) -> int:
@@ -47,7 +67,10 @@ def _nearest_multiple(number: int, unit: int) -> int:
 
 def fit_to_gpus(settings: Settings, gpus: int) -> dict[str, int]:
     """The fewest changes that make a recipe's own sizes work on this many GPUs."""
-    samples, mini, micro = settings.get(SAMPLES, 1), settings[MINI_BATCH], settings[MICRO_BATCH]
+    if _malformed(settings) or settings[BATCH] < settings[MINI_BATCH]:
+        return {}  # `size_problems` names these, unless the command line corrects them
+    samples, mini = settings.get(SAMPLES, 1), settings[MINI_BATCH]
+    micro = settings.get(MICRO_BATCH) or 1
     unit = gpus // math.gcd(gpus, samples)
     fitted_mini = mini
     if mini % unit:
@@ -64,41 +87,49 @@ def fit_to_gpus(settings: Settings, gpus: int) -> dict[str, int]:
         TENSOR_PARALLEL: _largest_divisor(gpus, settings[TENSOR_PARALLEL]),
     }
     for key, size in settings.items():
-        if key.endswith((_TRAIN_MICRO, _SCORE_MICRO)):
+        if key.endswith((_TRAIN_MICRO, _SCORE_MICRO)) and type(size) is int and size > 0:
             prompts = fitted_mini if key.endswith(_TRAIN_MICRO) else batch
             wanted[key] = _largest_divisor(prompts * samples // gpus, size)
     return {key: size for key, size in wanted.items() if size != settings[key]}
 
 
-def size_problems(settings: Settings, gpus: int) -> list[Problem]:
+def _malformed(settings: Settings) -> list[Problem]:
     sizes = {key: settings[key] for key in _SIZE_KEYS if key in settings}
-    if any(isinstance(size, str) and "${" in size for size in sizes.values()):
-        raise BadInput("a batch size that refers to another key cannot be checked", "give a number")
-    malformed = [
+    return [
         Problem(f"{key} must be a whole number above 0, not {size!r}", f"{key}=<number>")
         for key, size in sizes.items()
         if not (type(size) is int and 0 < size < 10**9)
         and not (size is None and key.endswith("_per_gpu"))
     ]
-    if malformed:
+
+
+def size_problems(settings: Settings, gpus: int, release: str | None = None) -> list[Problem]:
+    if any("${" in str(settings.get(key)) for key in _SIZE_KEYS):
+        raise BadInput("a batch size that refers to another key cannot be checked", "give a number")
+    if malformed := _malformed(settings):
         return malformed
-    problems = [*_rollout_problems(settings, gpus), *_training_problems(settings, ACTOR, gpus)]
+    problems = [
+        *_rollout_problems(settings, gpus),
+        *_training_problems(settings, ACTOR, gpus, release),
+    ]
     if uses_critic(settings):
-        problems += _training_problems(settings, "critic", gpus)
+        problems += _training_problems(settings, "critic", gpus, release)
     return list(dict.fromkeys(problems))
 
 
-def with_whole_fix(problems: list[Problem], settings: Settings, gpus: int) -> list[Problem]:
+def with_whole_fix(
+    problems: list[Problem], settings: Settings, gpus: int, release: str | None = None
+) -> list[Problem]:
     """One size's fix can call for another's, so the problems share a fix that ends the chain."""
     changes: dict[str, int] = {}
     left = problems
-    for _ in range(_MOST_FIXES_IN_A_CHAIN):
+    for _ in range(_MAX_FIXES_IN_A_CHAIN):
         fixes = [problem.hint.partition("=") for problem in left]
         if not all(size.isdecimal() for _, _, size in fixes):
             return problems
         # One at a time, since the later ones may rest on a size that the first changes.
         changes |= {key: int(size) for key, _, size in fixes[:1]}
-        if not (left := size_problems({**settings, **changes}, gpus)):
+        if not (left := size_problems({**settings, **changes}, gpus, release)):
             whole = " ".join(f"{key}={size}" for key, size in changes.items())
             return list(dict.fromkeys(Problem(problem.message, whole) for problem in problems))
     return problems
@@ -106,9 +137,7 @@ def with_whole_fix(problems: list[Problem], settings: Settings, gpus: int) -> li
 
 def _rollout_problems(settings: Settings, gpus: int) -> Iterator[Problem]:
     tensor = settings.get(TENSOR_PARALLEL, 2)
-    engine = tensor * math.prod(
-        settings.get(f"{ROLLOUT}.{name}_parallel_size", 1) for name in ("data", "pipeline_model")
-    )
+    engine = engine_size(settings)
     if gpus % engine:
         yield Problem(
             f"{gpus} GPUs cannot be split into rollout engines of {engine} GPUs each",
@@ -129,22 +158,24 @@ def _rollout_problems(settings: Settings, gpus: int) -> Iterator[Problem]:
             f"{BATCH}={_nearest_multiple(settings[BATCH], unit)}",
         )
         return
-    ranks = max(gpus // settings.get(f"{ACTOR}.{_SEQUENCE_PARALLEL}", 1), 1)
+    ranks = max(gpus // settings.get(f"{ACTOR}.{SEQUENCE_PARALLEL}", 1), 1)
     dynamic = settings.get(f"{ACTOR}.use_dynamic_bsz", False)
-    for part in (ROLLOUT, REFERENCE) if _uses_reference(settings) else (ROLLOUT,):
+    for part in (ROLLOUT, REFERENCE) if uses_reference(settings) else (ROLLOUT,):
         if not settings.get(f"{part}.log_prob_use_dynamic_bsz", dynamic):
             yield from _micro_problems(settings, f"{part}.{_SCORE_MICRO}", "batch", total, ranks)
 
 
-def _training_problems(settings: Settings, part: str, gpus: int) -> Iterator[Problem]:
-    sequence = settings.get(f"{part}.{_SEQUENCE_PARALLEL}", 1)
+def _training_problems(
+    settings: Settings, part: str, gpus: int, release: str | None
+) -> Iterator[Problem]:
+    sequence = settings.get(f"{part}.{SEQUENCE_PARALLEL}", 1)
     padding_key = f"{part.removesuffix('.actor')}.model.use_remove_padding"
     if sequence > 1 and settings.get(padding_key) is False:
         yield Problem("sequence parallelism needs padding removed", f"{padding_key}=True")
     if gpus % sequence:
         yield Problem(
             f"{gpus} GPUs cannot be split into sequence-parallel groups of {sequence}",
-            f"{part}.{_SEQUENCE_PARALLEL}={_largest_divisor(gpus, sequence)}",
+            f"{part}.{SEQUENCE_PARALLEL}={_largest_divisor(gpus, sequence)}",
         )
         return
     mini_key = f"{part}.ppo_mini_batch_size"
@@ -153,22 +184,26 @@ def _training_problems(settings: Settings, part: str, gpus: int) -> Iterator[Pro
     ranks = gpus // sequence
     unit = ranks // math.gcd(ranks, samples)
     # A mini-batch that divides the batch and that the GPUs can share.
-    mended = (
+    fitting = (
         unit * _largest_divisor(batch // unit, max(mini // unit, 1)) if batch % unit == 0 else 0
     )
     if mini % unit:
         yield Problem(
             f"{mini * samples} samples a mini-batch cannot be shared evenly by {ranks} GPUs",
-            f"{mini_key}={mended or _nearest_multiple(mini, unit)}",
+            f"{mini_key}={fitting or _nearest_multiple(mini, unit)}",
         )
         return
     if batch % mini and batch % unit == 0:
         yield Problem(
             f"a batch of {batch} prompts is not a whole number of mini-batches of {mini}",
-            f"{mini_key}={mended}" if batch < mini else f"{BATCH}={_nearest_multiple(batch, mini)}",
+            f"{mini_key}={fitting}"
+            if batch < mini
+            else f"{BATCH}={_nearest_multiple(batch, mini)}",
         )
-    if not settings.get(f"{part}.use_dynamic_bsz", settings.get(f"{ACTOR}.use_dynamic_bsz")):
-        key = f"{part}.{_TRAIN_MICRO}"
+    key = f"{part}.{_TRAIN_MICRO}"
+    # verl wants the key set even where it then fills by tokens, and any size will do there.
+    any_size = fills_by_tokens(settings, part, release) and settings.get(key) is not None
+    if not is_dynamic(settings, part) and not any_size:
         yield from _micro_problems(settings, key, "mini-batch", mini * samples, ranks)
 
 

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator
 from orchestrator.errors import BadInput, Problem, choices_hint
 from orchestrator.frameworks.shared import preparation
 from orchestrator.frameworks.shared.model_size import count_parameters
-from orchestrator.frameworks.verl import batches, reward
+from orchestrator.frameworks.verl import batches, lengths, models, releases, reward, toy
 from orchestrator.frameworks.verl.batches import ROLLOUT, Settings
 from orchestrator.frameworks.verl.checkpoints import estimate_bytes
+from orchestrator.frameworks.verl.memory import UTILIZATION
+from orchestrator.frameworks.verl.memory_plan import MemoryPlan, plan_memory
+from orchestrator.frameworks.verl.models import ACTOR_MODEL, CRITIC_MODEL
 from orchestrator.frameworks.verl.overrides import (
     ENGINE_GROUP,
     Override,
+    added,
     key_problem,
     parse_overrides,
     setting,
@@ -19,7 +23,6 @@ from orchestrator.frameworks.verl.overrides import (
 from orchestrator.launch import Launch, Request, Source
 from orchestrator.node.inputs import held_out
 
-_MODEL, _CRITIC_MODEL = "actor_rollout_ref.model.path", "critic.model.path"
 _DATA_FILES = {"data.train_files": "train.parquet", "data.val_files": "test.parquet"}
 _ROLLOUT_ENGINES = ("vllm", "sglang", "trtllm")
 _OWN_PRUNING = (
@@ -29,7 +32,6 @@ _OWN_PRUNING = (
 )
 _LARGEST_LORA_RANK = 512  # vLLM's limit
 
-_CPU_RELEASE = "0.9"
 CPU_ENV = {
     "VERL_USE_EXTERNAL_MODULES": "clusterctl_node.verl_cpu",
     "VERL_PLATFORM": "cpu",
@@ -55,9 +57,10 @@ CPU_OVERRIDES = (
 
 
 def plan(request: Request) -> Launch:
+    request, toy_notes = toy.adjust(request)
     assert request.model and request.data
     gpus = request.total_gpus
-    release = _CPU_RELEASE if request.on_cpu else request.framework_version
+    release = releases.release_of(request)
     typed = parse_overrides(request.overrides)
     own = [spelled_for(override, release) for override in typed]
     notes = [
@@ -73,6 +76,8 @@ def plan(request: Request) -> Launch:
         for override in parse_overrides(request.recipe_overrides)
     ]
     base = _merge([*of_recipe, *parse_overrides(CPU_OVERRIDES if request.on_cpu else [])])
+    left_out = [item for item in batches.DEFAULT_SIZES.items() if item[0] not in _settings(base)]
+    base = _merge([*base, *(setting(*item) for item in left_out)])
     row_format = "own-reward" if _settings([*base, *own]).get(reward.PATH) else "gsm8k"
     fitted = batches.fit_to_gpus(_settings(base), gpus)
     resized = [f"{key}={size}" for key, size in fitted.items() if key not in own_keys]
@@ -86,30 +91,49 @@ def plan(request: Request) -> Launch:
     )
     own_keys |= {override.key for override in chosen}
     settings = _settings(overrides)
-    if batches.uses_critic(settings) and _CRITIC_MODEL not in settings and _MODEL in settings:
-        overrides.append(setting(_CRITIC_MODEL, str(settings[_MODEL])))
+    if batches.uses_critic(settings) and CRITIC_MODEL not in settings and ACTOR_MODEL in settings:
+        overrides.append(setting(CRITIC_MODEL, str(settings[ACTOR_MODEL])))
+    settings = _settings(_with_implied(overrides, release))
 
     problems = [
         *_key_problems([*of_recipe, *own], release),
         *_placement_problems(placed, settings),
         *reward.problems(settings, request),
         *_value_problems(settings, request),
+        *releases.image_problems(settings, request, batches.uses_critic(settings)),
+        *lengths.problems(settings, release),
     ]
     removed = [key for key in _settings(base) if key not in settings]
     problems += [Problem(f"the job needs {key}", f"drop ~{key}") for key in removed]
     if not removed:
-        problems += batches.with_whole_fix(batches.size_problems(settings, gpus), settings, gpus)
+        of_sizes = batches.size_problems(settings, gpus, release)
+        problems += batches.with_whole_fix(of_sizes, settings, gpus, release)
     prepares_data = not own_keys >= set(_DATA_FILES)
     if prepares_data:
         problems += _data_problems(request.data, row_format, settings.get(batches.BATCH))
     if problems:
         raise BadInput.from_problems(problems)
 
-    arguments = [str(override) for override in overrides]
+    on_gpus = settings.get("trainer.device") != "cpu"
+    memory = MemoryPlan()
+    if on_gpus:
+        extending = [
+            spelled_for(o, release) for o in parse_overrides(request.recipe.added_overrides)
+        ]
+        fixed = {*_settings([*extending, *own]), *(override.key for override in own)}
+        memory = plan_memory(_settings(overrides), request, release, fixed, _settings(base))
+    leaner = [setting(key, value) for key, value in memory.changes.items()]
+    overrides = _with_implied(_merge([*overrides, *leaner]), release)
+
+    hub_names = models.hub_models(settings)
+    folders = {key: models.folder_of(name, request) for key, name in hub_names.items()}
+    arguments = [str(override) for override in models.with_folders(overrides, folders)]
     prepare = ["python3", "-m", "clusterctl_node.verl_prepare"]
+    for name in dict.fromkeys(hub_names.values()):
+        prepare += ["--hub-model", name, models.folder_of(name, request)]
     if prepares_data:
         prepare += ["--data", row_format, request.data.kind, request.data.location, data_folder]
-    if request.model.kind == "generated" and _MODEL not in own_keys:
+    if request.model.kind == "generated" and ACTOR_MODEL not in own_keys:
         prepare.append("--generate-model")
     if batches.uses_critic(settings):
         prepare.append("--critic")
@@ -121,12 +145,22 @@ def plan(request: Request) -> Launch:
         prepare=[*prepare, "--", *arguments],
         command=["python3", "-m", "verl.trainer.main_ppo", *arguments],
         env=CPU_ENV if request.on_cpu else {},
-        notes=notes,
-        on_gpus=settings.get("trainer.device") != "cpu",
+        notes=[*notes, *memory.notes, *toy_notes],
+        warnings=[*lengths.warnings(settings, release), *memory.warnings],
+        memory=memory.memory,
+        on_gpus=on_gpus,
         save_every=_interval(settings, "trainer.save_freq"),
         validate_every=_interval(settings, "trainer.test_freq"),
-        checkpoint_bytes=None if _MODEL in own_keys else _checkpoint_bytes(request, settings),
+        checkpoint_bytes=None if ACTOR_MODEL in own_keys else _checkpoint_bytes(request, settings),
     )
+
+
+def _with_implied(overrides: list[Override], release: str | None) -> list[Override]:
+    settings = _settings(overrides)
+    # Unfiltered, one prompt over the limit crashes the step that meets it.
+    implied = {lengths.FILTER: True, **lengths.critic_limits(settings, release)}
+    given = {override.key for override in overrides} | set(settings)
+    return [*overrides, *(added(key, value) for key, value in implied.items() if key not in given)]
 
 
 def _interval(settings: Settings, key: str) -> int | None:
@@ -164,7 +198,7 @@ def _placement(request: Request, data_folder: str) -> list[Override]:
     assert request.model
     return [
         *(setting(key, f"{data_folder}/{file}") for key, file in _DATA_FILES.items()),
-        setting(_MODEL, request.model.location),
+        setting(ACTOR_MODEL, request.model.location),
         setting("trainer.nnodes", request.nodes),
         setting("trainer.n_gpus_per_node", request.gpus_per_node),
         setting("trainer.experiment_name", request.run_name),
@@ -218,6 +252,10 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
         yield Problem(
             "sampled validation needs a temperature above 0", f"{ROLLOUT}.temperature=1.0"
         )
+    share = settings.get(UTILIZATION, 1)
+    if not ("${" in str(share) or (type(share) in (int, float) and 0 < share <= 1)):
+        message = f"{UTILIZATION} is a part of a GPU, above 0 and at most 1, not {share!r}"
+        yield Problem(message, f"{UTILIZATION}=0.6")
     for key in _OWN_PRUNING:
         if settings.get(key):
             message = f"with {key}, verl prunes on one host only and can remove the last checkpoint"

@@ -8,14 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from orchestrator.errors import BadInput, Problem, closest
+from orchestrator.frameworks.verl.releases import RELEASES
 
-RELEASES = ("0.7", "0.9")
-# The one part of the configuration that moved between them.
-_CRITIC_FSDP = {"0.7": "critic.model.fsdp_config.", "0.9": "critic.fsdp."}
+# The names that one key or section has had.
+_RENAMED = (
+    ("critic.model.fsdp_config", "critic.fsdp"),
+    ("actor_rollout_ref.rollout.skip_rollout", "actor_rollout_ref.rollout.skip.enable"),
+    ("actor_rollout_ref.rollout.skip_dump_dir", "actor_rollout_ref.rollout.skip.dump_dir"),
+)
 # Choosing another training engine swaps whole sections, whose keys keys.txt does not list.
 ENGINE_GROUP = "model_engine"
 
@@ -33,8 +38,16 @@ class Override:
         return self.prefix + self.key + self.assignment
 
 
+@functools.lru_cache(maxsize=1024)
+def _parse(text: str) -> HydraOverride | None:
+    """Cached, since Hydra's parser takes most of a plan's time."""
+    try:
+        return OverridesParser.create().parse_overrides([text])[0]
+    except HydraException:
+        return None
+
+
 def parse_overrides(texts: Iterable[str]) -> list[Override]:
-    parser = OverridesParser.create()
     overrides, problems = [], []
     for text in texts:
         parts = re.fullmatch(r"(\+{0,2}|~)([\w.@/-]+)(=.*)?", text.strip(), re.DOTALL)
@@ -42,10 +55,7 @@ def parse_overrides(texts: Iterable[str]) -> list[Override]:
             hint = "write KEY=VALUE, as in data.train_batch_size=512"
             problems.append(Problem(f"'{text}' is not a verl override", hint))
             continue
-        try:
-            parsed = parser.parse_overrides([parts[0]])[0]
-        except HydraException:
-            parsed = None
+        parsed = _parse(parts[0])
         if parsed is None or parsed.is_sweep_override():
             hint = f"quote a text, as in \"{parts[2]}='a, b'\", or write a list as [a,b]"
             problems.append(Problem(f"Hydra cannot read the value in '{text}'", hint))
@@ -56,7 +66,7 @@ def parse_overrides(texts: Iterable[str]) -> list[Override]:
     return overrides
 
 
-def setting(key: str, value: str | int) -> Override:
+def setting(key: str, value: str | float) -> Override:
     """An override whose value reaches verl as it is, whatever characters it has."""
     text = str(value)
     if isinstance(value, str) and not re.fullmatch(r"(?=.*[/-])[A-Za-z/][\w./-]*", value, re.ASCII):
@@ -64,6 +74,12 @@ def setting(key: str, value: str | int) -> Override:
         escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
         text = QuotedString(text=escaped, quote=Quote.single).with_quotes()
     return Override("", key, value, f"={text}")
+
+
+def added(key: str, value: str | int) -> Override:
+    """A setting that works whether or not verl's YAML has the key."""
+    everywhere = known_keys().get(key) == RELEASES
+    return replace(setting(key, value), prefix="" if everywhere else "++")
 
 
 @functools.cache
@@ -75,22 +91,32 @@ def known_keys() -> dict[str, tuple[str, ...]]:
             continue
         section, _, names = line.partition(":")
         for entry in names.split():
-            name, _, release = entry.partition("@")
-            keys[f"{section}.{name}".lstrip(".")] = (release,) if release else RELEASES
+            name, _, marked = entry.partition("@")
+            releases = tuple(marked.split(",")) if marked else keys.get(section, RELEASES)
+            keys[f"{section}.{name}".lstrip(".")] = releases
     return keys
 
 
+def _has(release: str | None, key: str) -> bool:
+    return release in known_keys().get(key, ())
+
+
 def spelled_for(override: Override, release: str | None) -> Override:
-    for prefix in _CRITIC_FSDP.values():
-        if release in _CRITIC_FSDP and override.key.startswith(prefix):
-            key = _CRITIC_FSDP[release] + override.key.removeprefix(prefix)
-            if key != override.key and release in known_keys().get(key, ()):
-                return replace(override, prefix=override.prefix.strip("+"), key=key)
+    """With the name that this release has for a key or a section that was renamed."""
+    for spellings in _RENAMED:
+        right = next((name for name in spellings if _has(release, name)), None)
+        typed = next(
+            (name for name in spellings if f"{override.key}.".startswith(f"{name}.")), None
+        )
+        if right and typed and typed != right:
+            key = right + override.key.removeprefix(typed)
+            prefix = override.prefix.strip("+") if _has(release, key) else override.prefix
+            return replace(override, prefix=prefix, key=key)
     return override
 
 
 def key_problem(override: Override, release: str | None) -> Problem | None:
-    """With no release given, a key of either one will do; the image has the last word."""
+    """With no release given, a key of any will do; the image has the last word."""
     key = override.key
     releases = known_keys().get(key, ())
     exists = release in releases if release else bool(releases)
@@ -102,8 +128,8 @@ def key_problem(override: Override, release: str | None) -> Problem | None:
         return None
     if releases:
         return Problem(
-            f"{key} is a key of verl {releases[0]}, and this job runs verl {release}",
-            f"leave it out, or name an image with verl {releases[0]} with --image",
+            f"{key} is a key of verl {releases[-1]}, and this job runs verl {release}",
+            f"leave it out, or name an image with verl {releases[-1]} with --image",
         )
     candidates = [k for k, found in known_keys().items() if release is None or release in found]
     same_ending = [candidate for candidate in candidates if candidate.endswith(f".{key}")]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.cluster import Host
-from orchestrator.hosts.checks import gpus, nics, system, together
+from orchestrator.hosts.checks import gpu_state, gpus, nics, settings, system, together
 from orchestrator.hosts.checks.finding import Finding
-from orchestrator.node.fabric import rdma_turned_off
+from orchestrator.node.variables import selects_nic
 
 __all__ = ["Finding", "Findings", "examine"]
 
@@ -18,17 +18,34 @@ def examine(
 ) -> Findings:
     """Each host's findings, errors first. `env` holds the user's own settings."""
     found = {
-        host.name: [*system.check(host), *gpus.check(host), *nics.check(host)] for host in hosts
+        host.name: [
+            *system.check(host),
+            *gpus.check(host),
+            *gpu_state.check(host),
+            *nics.check(host),
+            *settings.check(host, env),
+        ]
+        for host in hosts
     }
-    for name, finding in (*together.check(hosts), *more):
+    for name, finding in (*together.check(hosts, env), *more):
         found[name].append(finding)
-    if rdma_turned_off(env) or "NCCL_IB_HCA" in env:
-        # The user has taken the choice of NICs into their own hands.
-        found = {
-            name: [replace(f, severity="warning") if f.of_fabric else f for f in findings]
-            for name, findings in found.items()
-        }
+    # The user has taken the choice of NICs into their own hands, or none will be used.
+    all_moot = "NCCL_IB_HCA" in env or not any(host.fabric.uses_rdma(env) for host in hosts)
+    for host in hosts:
+        unused = _left_out_by_site(host)
+        found[host.name] = [
+            replace(finding, severity="warning")
+            if finding.of_fabric and (all_moot or finding.device in unused)
+            else finding
+            for finding in found[host.name]
+        ]
     return {
         name: sorted(findings, key=lambda finding: (finding.severity, finding.unknown))
         for name, findings in found.items()
     }
+
+
+def _left_out_by_site(host: Host) -> set[str]:
+    listed = host.facts.site.env.get("NCCL_IB_HCA")
+    rails = host.fabric.rails
+    return {nic.name for nic in rails if listed and not selects_nic(listed.value, nic.name)}

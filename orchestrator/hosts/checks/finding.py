@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Severity = Literal["error", "warning"]
+_OF_GPU_STATE = ("gpu-busy", "gpu-ecc", "gpu-bad-pages", "gpu-xgmi", "gpu-hung", "gpu-pcie-errors")
+
 
 @dataclass(frozen=True)
 class Finding:
     check: str
-    severity: Literal["error", "warning"]
+    severity: Severity
     message: str
     fix: str
     # The RDMA device or the PCI address that it is about.
@@ -20,6 +23,11 @@ class Finding:
     def of_fabric(self) -> bool:
         """It bears only on traffic between hosts, and a container can still start."""
         return self.check.startswith("rdma-")
+
+    @property
+    def can_be_skipped(self) -> bool:
+        """A job can start in spite of it, so --skip-check lets it through."""
+        return self.of_fabric or self.check in _OF_GPU_STATE
 
 
 def unknown(check: str, what: str, how_to_see: str) -> Finding:

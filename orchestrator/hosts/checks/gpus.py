@@ -12,12 +12,12 @@ _NOT_SPLIT = ("SPX", "UNKNOWN")
 
 def check(host: Host) -> Iterator[Finding]:
     yield from _count(host)
-    addresses = [gpu.address for gpu in host.facts.gpus if gpu_by_pci_id(gpu.device)]
+    addresses = list(host.gpus)
     if addresses:
         yield from _driver(host, addresses)
-        yield from pcie_links(
-            host, "gpu-pcie", {address: f"GPU {address}" for address in addresses}
-        )
+        labels = {address: f"GPU {address}" for address in addresses}
+        yield from pcie_links(host, "gpu-pcie", labels)
+        yield from pcie_errors(host, "gpu-pcie-errors", labels)
 
 
 def _count(host: Host) -> Iterator[Finding]:
@@ -26,13 +26,24 @@ def _count(host: Host) -> Iterator[Finding]:
         others = sorted({f"{gpu.vendor}:{gpu.device}" for gpu in host.facts.gpus})
         seen = f" (unknown AMD devices: {', '.join(others)})" if others else ""
         message = f"no AMD Instinct GPU was found{seen}"
-        yield Finding("gpu", "error", message, "compare with: lspci -nn -d 1002:")
+        fix = "compare with: lspci -nn -d 1002:"
+        if others:
+            fix += "; a newer Instinct is accepted once the amdgpu driver has taken it"
+        yield Finding("gpu", "error", message, fix)
     elif len(names) > 1:
         message = f"it mixes GPU models: {', '.join(names)}"
         yield Finding("gpu", "error", message, "use hosts with one model of GPU")
     elif host.gpu_models[0].comes_in_eights and len(host.gpu_models) in (3, 5, 6, 7):
         message = f"a GPU is missing: the PCI bus has {len(host.gpu_models)} of 8 {names[0]}"
         yield Finding("gpu-missing", "error", message, _RESEAT)
+    elif not gpu_by_pci_id(host.gpu_models[0].pci_ids[0]):
+        model = host.gpu_models[0]
+        message = (
+            f"clusterctl does not know the GPU 1002:{model.pci_ids[0]}, and takes it for "
+            f"an Instinct with the target {model.target}, as its driver says"
+        )
+        fix = "give --min-busbw, since no acceptance mark is known for it"
+        yield Finding("gpu-model", "warning", message, fix)
 
 
 def _driver(host: Host, addresses: list[str]) -> Iterator[Finding]:
@@ -89,3 +100,21 @@ def pcie_links(host: Host, check: str, labels: dict[str, str]) -> Iterator[Findi
                     f"if it stays so under load, {_RESEAT}",
                     address,
                 )
+
+
+def pcie_errors(host: Host, check: str, labels: dict[str, str]) -> Iterator[Finding]:
+    counted = host.health.pcie_errors
+    # A virtual machine leaves error reporting to its hypervisor.
+    if not (host.health.is_virtual or labels.keys() <= counted.keys()):
+        yield unknown(check, "the count of PCIe errors", "sudo lspci -vv | grep DevSta")
+    for address, label in labels.items():
+        errors = counted.get(address)
+        if errors and (errors.fatal or errors.nonfatal):
+            yield Finding(
+                check,
+                "error" if errors.fatal else "warning",
+                f"{label} has had uncorrected PCIe errors since the host started: "
+                f"{errors.fatal} fatal, {errors.nonfatal} non-fatal",
+                _RESEAT,
+                address,
+            )

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from orchestrator.cluster import Host
 from orchestrator.hardware import CABLE_FIX
 from orchestrator.hosts.checks.finding import Finding, unknown
-from orchestrator.hosts.checks.gpus import pcie_links
+from orchestrator.hosts.checks.gpus import pcie_errors, pcie_links
 from orchestrator.node import fabric
 from orchestrator.node.health import NicHealth
 from orchestrator.node.probe import NIC_DRIVERS, PROVIDER_DIRS, RdmaNic
 
-# Broadcom Thor2, Pensando Pollara and ConnectX-7: beside a GPU, these are there for RDMA.
-_RAIL_CARDS = {("14e4", "1760"), ("1dd8", "1002"), ("15b3", "1021")}
 # RoCE's largest packet, 4096 bytes, with its headers.
-_MTU_FOR_FULL_PACKETS = 4200
+MTU_FOR_FULL_PACKETS = 4200
+_RDMA_MODULES = {"bnxt_re": "bnxt_re", "ionic": "ionic_rdma", "mlx5": "mlx5_ib"}
 
 
 def label(nic: RdmaNic) -> str:
@@ -22,54 +21,77 @@ def label(nic: RdmaNic) -> str:
 
 def check(host: Host) -> Iterator[Finding]:
     rails = host.fabric.rails
-    yield from _undriven(host, rails)
+    yield from _undriven(host)
     if not rails:
         return
     for nic in rails:
-        yield from _rail(nic, host.health.nics.get(nic.name, NicHealth()), rails)
-    yield from pcie_links(host, "rdma-pcie", {nic.pci.address: label(nic) for nic in rails})
+        yield from _rail(nic, host.health.nics.get(nic.name, NicHealth()), host.fabric)
+    labels = {nic.pci.address: label(nic) for nic in rails}
+    yield from pcie_links(host, "rdma-pcie", labels)
+    yield from pcie_errors(host, "rdma-pcie-errors", labels)
+    yield from _device_files(host)
     yield from _provider(host)
-    if host.health.peer_memory is None:
-        yield unknown("rdma-peer-memory", "peer memory", "grep peer_memory_client /proc/kallsyms")
-    elif not host.health.peer_memory:
+    if host.fabric.address_kind == fabric.LINK_LOCAL:
         yield Finding(
-            "rdma-peer-memory",
+            "rdma-gid",
             "warning",
-            "the kernel shows no peer memory support, so GPUDirect may be off",
-            "install the NIC maker's driver, then rebuild amdgpu with DKMS and reboot",
+            "the rails have only link-local addresses, which reach no host beyond a router",
+            "give each rail the address that the provider assigns it, if it assigns any",
         )
 
 
-def _undriven(host: Host, rails: list[RdmaNic]) -> Iterator[Finding]:
-    facts = host.facts
-    driven = {nic.pci.address for nic in facts.rdma_nics}
-    undriven = [
-        card
-        for card in facts.network_cards
-        if (card.vendor, card.device) in _RAIL_CARDS
-        and card.address not in driven
-        and fabric.shares_root_port(card, facts.gpus)
-    ]
-    if undriven and len(rails) < len(facts.gpus):
+def _undriven(host: Host) -> Iterator[Finding]:
+    cards = host.fabric.undriven
+    if cards:
+        driver = NIC_DRIVERS[cards[0].vendor]
         yield Finding(
             "rdma-driver",
             "error",
-            f"the NICs at {', '.join(card.address for card in undriven)} have no RDMA device, "
+            f"the NICs at {', '.join(card.address for card in cards)} have no RDMA device, "
             "so jobs cannot use them",
-            f"load the {NIC_DRIVERS[undriven[0].vendor]} RDMA driver, and check `rdma link`",
+            f"sudo modprobe {_RDMA_MODULES[driver]}, or install the vendor's {driver} driver; "
+            "then check `rdma link`",
         )
 
 
-def _rail(nic: RdmaNic, health: NicHealth, rails: list[RdmaNic]) -> Iterator[Finding]:
+def _device_files(host: Host) -> Iterator[Finding]:
+    """Only with that folder does dstack give a container the NICs, and let it lock memory."""
+    files = host.health.verbs_devices
+    if files is None:
+        return  # all of /dev is unknown, which the check of /dev/kfd reports
+    lost = [nic for nic in host.fabric.rails if nic.verbs_device and nic.verbs_device not in files]
+    if not any(name.startswith("uverbs") for name in files):
+        message = "/dev/infiniband is missing or has no uverbs file, so containers get no RDMA NIC"
+    elif lost:
+        names = ", ".join(nic.name for nic in lost)
+        message = f"/dev/infiniband has no file for {names}, so containers cannot use it"
+    else:
+        return
+    fix = "sudo modprobe ib_uverbs, and install rdma-core, which loads it at each boot"
+    yield Finding("rdma-device-files", "error", message, fix)
+
+
+def _port(nic: RdmaNic, health: NicHealth) -> Finding:
+    name = label(nic)
+    if health.state is None:
+        return unknown("rdma-port", f"the port state of {name}", "rdma link")
+    if nic.link_layer == "InfiniBand" and "LinkUp" in (health.physical_state or ""):
+        message = f"the port of {name} has a link, but no subnet manager has set it up"
+        fix = "start a subnet manager, such as opensm, on the fabric, or ask the provider to"
+    elif nic.link_layer == "InfiniBand" or not nic.netdev:
+        message, fix = f"the port of {name} is down", CABLE_FIX
+    else:
+        message = f"the port of {name} is down"
+        fix = f"sudo ip link set {nic.netdev} up; if it stays down, {CABLE_FIX}"
+    return Finding("rdma-port", "error", message, fix, nic.name)
+
+
+def _rail(nic: RdmaNic, health: NicHealth, planned: fabric.Fabric) -> Iterator[Finding]:
     name = label(nic)
     if not nic.active:
-        if health.state is None:
-            yield unknown("rdma-port", f"the port state of {name}", "rdma link")
-        else:
-            fix = f"sudo ip link set {nic.netdev} up; if it stays down, {CABLE_FIX}"
-            yield Finding("rdma-port", "error", f"the port of {name} is down", fix, nic.name)
+        yield _port(nic, health)
         return
-    best = max(other.rate_gbps for other in rails if other.active)
+    best = max(other.rate_gbps for other in planned.live_rails)
     if not nic.rate_gbps:
         yield unknown("rdma-rate", f"the rate of {name}", f"ethtool {nic.netdev}")
     elif nic.rate_gbps < best:
@@ -79,7 +101,7 @@ def _rail(nic: RdmaNic, health: NicHealth, rails: list[RdmaNic]) -> Iterator[Fin
         return
     if health.mtu is None:
         yield unknown("rdma-mtu", f"the MTU of {name}", f"ip link show {nic.netdev}")
-    elif health.mtu < _MTU_FOR_FULL_PACKETS:
+    elif health.mtu < MTU_FOR_FULL_PACKETS:
         yield Finding(
             "rdma-mtu",
             "warning",
@@ -87,13 +109,14 @@ def _rail(nic: RdmaNic, health: NicHealth, rails: list[RdmaNic]) -> Iterator[Fin
             f"sudo ip link set {nic.netdev} mtu 9000, and the same on its switch port",
             nic.name,
         )
-    if not nic.roce_v2_ipv4_gids and not nic.has_roce_v2_ipv6_gid:
+    kind = planned.address_kind
+    if not (kind and fabric.gid_slots(nic)[kind]):
+        like = f" for an {kind} address, as the other rails have"
+        if kind in (None, fabric.LINK_LOCAL):
+            kind, like = fabric.IPV4, ""
+        message = f"{name} has no RoCE v2 GID{like}"
         yield Finding(
-            "rdma-gid",
-            "error",
-            f"{name} has no RoCE v2 GID that can be routed",
-            f"give {nic.netdev} an IPv4 address",
-            nic.name,
+            "rdma-gid", "error", message, f"give {nic.netdev} an {kind} address", nic.name
         )
 
 
@@ -111,7 +134,7 @@ def _provider(host: Host) -> Iterator[Finding]:
             f"in {PROVIDER_DIRS[0]} or the distribution's folders, so jobs could fall back to TCP",
             "install ibverbs-providers"
             if upstream
-            else "install the user-space library from the NIC maker's driver package",
+            else "install the user-space library from the NIC vendor's driver package",
         )
     elif (
         driver == "bnxt_re"

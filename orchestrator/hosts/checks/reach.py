@@ -1,13 +1,14 @@
-"""Whether each rail reaches the next host's at full MTU: what to try, and what the answers mean."""
+"""Whether each rail reaches the next host's with full packets: what to try, and how to judge."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Interface
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 
 from orchestrator.cluster import Host
 from orchestrator.hardware import CABLE_FIX
 from orchestrator.hosts.checks.finding import Finding, unknown
-from orchestrator.hosts.checks.nics import label
+from orchestrator.hosts.checks.nics import MTU_FOR_FULL_PACKETS, label
+from orchestrator.node.fabric import IPV4, IPV6, LINK_LOCAL
 from orchestrator.node.probe import RdmaNic
 
 
@@ -17,7 +18,8 @@ class End:
     device: str
     netdev: str
     label: str
-    address: IPv4Interface
+    address: IPv4Interface | IPv6Interface
+    # What RoCE needs of the path, which may be less than the NIC's own.
     mtu: int
 
 
@@ -27,12 +29,26 @@ class RailPath:
     target: End
 
 
+def _kind(address: IPv4Interface | IPv6Interface) -> str:
+    if address.version == 4:
+        return IPV4
+    return LINK_LOCAL if address.is_link_local else IPV6
+
+
 def _end(host: Host, nic: RdmaNic) -> End | None:
+    """With an address of the kind that RCCL will use."""
     health = host.health.nics.get(nic.name)
-    cidrs = [c for each in host.facts.interfaces if each.name == nic.netdev for c in each.addresses]
-    if not (nic.active and cidrs and health and health.mtu):
+    addresses = [
+        ip_interface(cidr)
+        for each in host.facts.interfaces
+        if each.name == nic.netdev
+        for cidr in (*each.addresses, *each.ipv6_addresses)
+    ]
+    usable = [each for each in addresses if _kind(each) == (host.fabric.address_kind or IPV4)]
+    if not (nic.active and usable and health and health.mtu):
         return None
-    return End(host.name, nic.name, nic.netdev, label(nic), IPv4Interface(cidrs[0]), health.mtu)
+    mtu = min(health.mtu, MTU_FOR_FULL_PACKETS)
+    return End(host.name, nic.name, nic.netdev, label(nic), usable[0], mtu)
 
 
 def paths_to_try(hosts: Sequence[Host]) -> list[RailPath]:
@@ -46,7 +62,8 @@ def paths_to_try(hosts: Sequence[Host]) -> list[RailPath]:
                 continue
             on_subnet = [e for e in peers if e and e.address.network == source.address.network]
             alike = peers[position] if len(peers) == len(own) else None
-            if target := on_subnet[0] if len(on_subnet) == 1 else alike:
+            target = on_subnet[0] if len(on_subnet) == 1 else alike
+            if target and _kind(target.address) == _kind(source.address):
                 paths.append(RailPath(source, target))
     return paths
 
@@ -64,7 +81,7 @@ def judge(hosts: Sequence[Host], answers: Mapping[RailPath, str]) -> Iterator[tu
                 unknown(
                     "rdma-reach",
                     "whether the rails reach their peers",
-                    "ping -I RAIL -M do -s 8972 PEER",
+                    "ping -I RAIL -M do -s 4152 PEER",
                 ),
             )
     broken = {} if filtered else {p: got for p, got in answers.items() if got in ("small", "none")}
@@ -84,8 +101,8 @@ def _finding(end: End, peer: End, got: str, mtu: int, is_certain: bool) -> Findi
     between = f"between {end.label} and {peer.host}'s {peer.label}"
     doubt = "" if is_certain else "; either end may be at fault"
     if got == "small":
-        message = f"small packets pass {between}, but not those of the full MTU, {mtu}"
-        fix = f"set the MTU to {mtu} on both NICs and on every switch port between them"
+        message = f"small packets pass {between}, but not those of {mtu} bytes, which RoCE sends"
+        fix = f"set the MTU to at least {mtu} on both NICs and on every switch port between them"
     else:
         message = f"no packet passes {between}"
         fix = f"check the address and routes of {end.netdev}; then {CABLE_FIX}"

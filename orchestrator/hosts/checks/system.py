@@ -1,8 +1,9 @@
-"""A host's login, kernel settings and disks."""
+"""A host's login, kernel and disks."""
 
 from collections.abc import Iterator
 
 from orchestrator.cluster import Host
+from orchestrator.durations import format_duration
 from orchestrator.hosts.checks.finding import Finding, unknown
 from orchestrator.node.live import Live
 
@@ -11,11 +12,13 @@ _NEEDED_GB = {"images": 100, "models": 50, "checkpoints": 350}
 
 
 def check(host: Host) -> Iterator[Finding]:
-    yield from _kernel_settings(host)
+    yield from _iommu(host)
+    yield from _numa_balancing(host)
     yield from _acs(host)
     if host.live:
         yield from _access(host.live)
         yield from _disks(host.live)
+        yield from _kernel_log(host.live)
     else:
         yield unknown("disk", "free disk space", "df -h")
         yield unknown("clock", "the clock", "timedatectl")
@@ -50,8 +53,10 @@ def _access(access: Live) -> Iterator[Finding]:
         yield Finding("forwarding", "error", message, "set AllowTcpForwarding yes in sshd_config")
 
 
-def _kernel_settings(host: Host) -> Iterator[Finding]:
+def _iommu(host: Host) -> Iterator[Finding]:
     health = host.health
+    if health.is_virtual:
+        return  # the IOMMU that matters is the hypervisor's
     if health.command_line is None:
         yield unknown("iommu", "the kernel's command line", "cat /proc/cmdline")
     elif not {"iommu=pt", "iommu.passthrough=1"} & set(health.command_line.split()):
@@ -61,6 +66,10 @@ def _kernel_settings(host: Host) -> Iterator[Finding]:
             "iommu=pt is not on the kernel's command line, so RCCL can hang",
             "add iommu=pt to GRUB_CMDLINE_LINUX in /etc/default/grub, sudo update-grub, and reboot",
         )
+
+
+def _numa_balancing(host: Host) -> Iterator[Finding]:
+    health = host.health
     if health.numa_balancing is None:
         yield unknown("numa-balancing", "NUMA balancing", "sysctl kernel.numa_balancing")
     elif health.numa_balancing:
@@ -69,6 +78,21 @@ def _kernel_settings(host: Host) -> Iterator[Finding]:
             "warning",
             "NUMA balancing is on, which makes RCCL's speed uneven",
             "sudo sysctl kernel.numa_balancing=0, and keep it in /etc/sysctl.d",
+        )
+
+
+def _kernel_log(live: Live) -> Iterator[Finding]:
+    """Never an error: the log tells of the past, and the other checks of what is left of it."""
+    if live.kernel_events is None:
+        yield unknown("kernel-log", "the kernel's log", "sudo dmesg")
+    for event in live.kernel_events or []:
+        times = f" {event.count} times, last" if event.count > 1 else ""
+        yield Finding(
+            "kernel-log",
+            "warning",
+            f"the kernel reported {event.kind}{times} "
+            f"{format_duration(event.age_seconds)} ago: {event.line}",
+            "read `sudo dmesg -T` around it; if it comes again, tell the provider",
         )
 
 

@@ -1,14 +1,20 @@
-"""The odd one out among hosts."""
+"""What shows only when hosts are taken together, such as the odd one out."""
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from orchestrator.cluster import Host
-from orchestrator.hosts.checks.finding import Finding, unknown
+from orchestrator.hosts.checks.finding import Finding, Severity, unknown
+from orchestrator.node.fabric import LINK_LOCAL, USER
+from orchestrator.node.variables import variable_forcing_tcp
 
 _MOST_SKEW_SECONDS = 2.0
+# AMD's design, and its acceptance test, for hosts of MI300X and later.
+_GBPS_PER_GPU = 400
+# These name a host's own devices.
+_OF_ONE_HOST = ("NCCL_IB_HCA", "NCCL_SOCKET_IFNAME", "NCCL_IB_GID_INDEX")
 _ALIKE = "bring it in line with the other hosts"
 
 
@@ -17,9 +23,11 @@ class _Trait(NamedTuple):
     name: str
     # None where it could not be read, and empty where the host has no such part.
     of: Callable[[Host], str | None]
-    severity: Literal["error", "warning"] = "warning"
+    severity: Severity = "warning"
     fix: str = _ALIKE
     how_to_see: str = ""
+    # For an error. Parts go missing and slow down; they do not appear. So less is the odd one.
+    merit: Callable[[Host], float] = lambda _: 0
 
 
 def _gpus(host: Host) -> str:
@@ -37,9 +45,14 @@ def _nic_firmware(host: Host) -> str | None:
     return None if None in versions else " and ".join(sorted(filter(None, versions)))
 
 
-def _top_rate(host: Host) -> str:
-    rate = max((nic.rate_gbps for nic in host.fabric.rails if nic.active), default=0)
-    return f"{rate:g} Gb/s" if rate else ""
+def _top_rate(host: Host) -> float:
+    return max((nic.rate_gbps for nic in host.fabric.live_rails), default=0)
+
+
+def _site_settings(host: Host) -> str:
+    env = host.facts.site.env
+    shared = [f"{name}={env[name].value}" for name in sorted(env) if name not in _OF_ONE_HOST]
+    return " ".join(shared) or "none"
 
 
 _TRAITS = (
@@ -48,16 +61,34 @@ _TRAITS = (
         "set of GPUs",
         _gpus,
         "error",
-        "mend the odd host or leave it out, or make a fleet of each kind with --name",
+        "fix the odd host or leave it out, or make a fleet of each kind with --name",
+        merit=lambda host: len(host.gpus),
     ),
     _Trait(
         "rdma-count",
         "count of back-end NICs",
-        lambda host: str(len(host.fabric.rails)),
+        lambda host: str(host.fabric.rail_count),
         "error",
         "compare `lspci` and `rdma link` with another host's, or leave the host out",
+        merit=lambda host: host.fabric.rail_count,
     ),
-    _Trait("rdma-rate", "NIC rate", _top_rate, "error", "check its cables and switch ports"),
+    _Trait(
+        "rdma-rate",
+        "NIC rate",
+        lambda host: f"{_top_rate(host):g} Gb/s" if _top_rate(host) else "",
+        "error",
+        "check its cables and switch ports",
+        merit=_top_rate,
+    ),
+    _Trait(
+        "rdma-gid",
+        "kind of rail address",
+        lambda host: host.fabric.address_kind or "",
+        "error",
+        "give its rails addresses like the other hosts'",
+        merit=lambda host: host.fabric.address_kind != LINK_LOCAL,
+    ),
+    _Trait("same-site-settings", "set of site settings", _site_settings),
     _Trait("same-driver", "amdgpu driver", _driver),
     _Trait("same-kernel", "kernel", lambda host: host.health.kernel, how_to_see="uname -r"),
     _Trait(
@@ -70,12 +101,51 @@ _TRAITS = (
 )
 
 
-def check(hosts: Sequence[Host]) -> Iterator[tuple[str, Finding]]:
+def check(hosts: Sequence[Host], env: Mapping[str, str]) -> Iterator[tuple[str, Finding]]:
     """Findings, each with its host's name."""
     if len(hosts) > 1:
         for trait in _TRAITS:
             yield from _odd_ones(hosts, trait)
+        yield from _over_tcp(hosts, env)
+    yield from _slow_rails(hosts)
     yield from _clocks(hosts)
+
+
+def _over_tcp(hosts: Sequence[Host], env: Mapping[str, str]) -> Iterator[tuple[str, Finding]]:
+    others_use_rdma = any(host.fabric.uses_rdma(env) for host in hosts)
+    effect = "traffic between the hosts goes over TCP, which can make training many times slower"
+    for host in hosts:
+        variable = variable_forcing_tcp({**host.fabric.env, **env})
+        if variable is None:
+            if host.fabric.rail_count and not host.fabric.live_rails:
+                message = f"no RDMA: none of its back-end NICs works, so {effect}"
+                yield host.name, Finding("rdma-none", "warning", message, "fix those NICs")
+        elif host.fabric.rail_count:
+            setting = host.fabric.settings(env)[variable]
+            where = "is set" if setting.source == USER else f"is set in {setting.source}"
+            message = f"no RDMA: {variable}={setting.value} {where}, so {effect}"
+            severity: Severity = "error" if others_use_rdma else "warning"
+            yield host.name, Finding("rdma-off", severity, message, "to use the rails, remove it")
+        elif not others_use_rdma:
+            message = f"no RDMA: no back-end NIC was found, so {effect}"
+            fix = "if the hosts should have some, compare `lspci` and `rdma link`"
+            yield host.name, Finding("rdma-none", "warning", message, fix)
+
+
+def _slow_rails(hosts: Sequence[Host]) -> Iterator[tuple[str, Finding]]:
+    """Where all are equally slow, none is the odd one, and the threshold falls with them."""
+    best = max(map(_top_rate, hosts), default=0)
+    for host in hosts:
+        models, rate = host.gpu_models, _top_rate(host)
+        if not (models and models[0].comes_in_eights and 0 < rate == best < _GBPS_PER_GPU):
+            continue
+        if rate * host.fabric.rail_count < _GBPS_PER_GPU * len(models):
+            message = (
+                f"its rails run at {rate:g} Gb/s, where AMD's design has {_GBPS_PER_GPU}, "
+                "so the fabric check expects less"
+            )
+            fix = "if the NICs can do more, check the speed of their cables and switch ports"
+            yield host.name, Finding("rdma-speed", "warning", message, fix)
 
 
 def _odd_ones(hosts: Sequence[Host], trait: _Trait) -> Iterator[tuple[str, Finding]]:
@@ -83,8 +153,8 @@ def _odd_ones(hosts: Sequence[Host], trait: _Trait) -> Iterator[tuple[str, Findi
     counts = Counter(filter(None, values.values()))
     example = {value: name for name, value in reversed(values.items())}
     if trait.severity == "error":
-        # Parts go missing and slow down; they do not appear. So the host with less is the odd one.
-        ranked = sorted(counts, key=lambda value: (-float(value.split()[0]), -counts[value]))
+        merits = {values[host.name]: trait.merit(host) for host in hosts}
+        ranked = sorted(counts, key=lambda value: (-merits[value], -counts[value]))
         usual = ranked[:1]
     else:
         usual = [value for value, count in counts.items() if count == max(counts.values())]

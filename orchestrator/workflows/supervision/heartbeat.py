@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from orchestrator import parallel
 from orchestrator.clients import ssh
 from orchestrator.clients.remote import Remote
-from orchestrator.cluster import JOB_SSH_PORT, Host
+from orchestrator.cluster import Host
 from orchestrator.errors import ClusterctlError
 from orchestrator.node import live
+from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.workflows import inspection
 
 _BEAT_SECONDS, _ANSWER_SECONDS = 2, 6

@@ -18,8 +18,10 @@ from orchestrator.store import fleets
 from orchestrator.store.runs import Run, all_runs
 from orchestrator.workflows import (
     checkpoints,
+    containers,
     gate,
     image_check,
+    images,
     ray_access,
     ray_cluster,
     server,
@@ -122,7 +124,7 @@ class OnFleet:
             return None
         fleet, cluster = self._place(record)
         hosts = [host for host in fleet.hosts if host.name in record.hosts]
-        return image_check.proof(replace(cluster, hosts=hosts), record.job.launch)
+        return image_check.proof(replace(cluster, hosts=hosts), record.job.launch, record.job.gate)
 
     def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
         record = self._run.read()
@@ -151,7 +153,22 @@ class OnFleet:
             self._run.update(cluster_id=None)
             # The trainer must be gone before its checkpoints are read.
             tasks.stop(dstack, training_task_names(fleet.name), abort=True)
-            return self._rebuild(dstack, fleet, cluster, record, doubt_fabric)
+            where = self._without_stuck_hosts(dstack, fleet, record)
+            return self._rebuild(dstack, fleet, cluster, where, record, doubt_fabric)
+
+    def _without_stuck_hosts(
+        self, dstack: "Dstack", fleet: Fleet, record: RunRecord
+    ) -> placement.Placement:
+        where = placement.of_run(record)
+        usable = placement.candidates(fleet, where)
+        try:
+            containers.wait_for_exit(dstack, fleet.name, usable)
+        except containers.StuckContainers as stuck:
+            if len(usable) - len(stuck.hosts) < record.job.nodes:
+                raise
+            note(self._run, "recovery", str(stuck))
+            return replace(where, exclude=[*where.exclude, *stuck.hosts])
+        return where
 
     def _is_whole(self, site: sites.Site, record: RunRecord) -> bool:
         if [host.name for host in site.cluster.hosts] != record.hosts or gate.errors_at(
@@ -168,6 +185,7 @@ class OnFleet:
         dstack: "Dstack",
         fleet: Fleet,
         cluster: Cluster,
+        where: placement.Placement,
         record: RunRecord,
         doubt_fabric: bool,
     ) -> Checkpoint | None:
@@ -183,7 +201,6 @@ class OnFleet:
                     raise Failed(f"{absent} is needed, because {error}") from error
                 raise
 
-        where = placement.of_run(record)
         with gate.passed(
             dstack, fleet, cluster, where, job.gate, require_checkpoint, True, doubt_fabric
         ) as site:
@@ -199,7 +216,10 @@ class OnFleet:
             f"starting the cluster again{f', with {spares} in place of {gone}' if spares else ''}",
         )
         task = training_task.task_for(site.cluster, record.image or "", job)
-        with ray_cluster.ready(dstack, fleet, site.cluster, task, {}, force=True) as (state, _):
+        image = images.provide(dstack, site.cluster.hosts, task, record.image_digests)
+        self._run.update(image_digests=record.image_digests or list(image.digests))
+        ready = ray_cluster.ready(dstack, fleet, site.cluster, task, image, {}, force=True)
+        with ready as (state, _):
             self._run.update(
                 cluster_id=state.id, hosts=hosts, metrics_url=dstack.metrics_url(state)
             )

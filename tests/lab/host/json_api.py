@@ -8,6 +8,10 @@ DSTACK_VERSION = "0.22.5"
 ANSWERED = object()
 
 
+class Refused(Exception):
+    """Takes an HTTP status and a message."""
+
+
 def serve(port, answer):
     """`answer(request)` returns the JSON reply, None for 404, or ANSWERED."""
 
@@ -18,12 +22,16 @@ def serve(port, answer):
             url = urlparse(self.path)
             self.route, self.query = url.path, dict(parse_qsl(url.query))
             self.body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
-            reply = answer(self)
+            try:
+                reply = answer(self)
+                status = 404 if reply is None else 200
+            except Refused as refusal:
+                status, reply = refusal.args
             if reply is ANSWERED:
                 self.close_connection = True
                 return
             data = json.dumps(reply).encode()
-            self.send_response(404 if reply is None else 200)
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import pty
+import shutil
 import signal
 import struct
 import subprocess
@@ -21,34 +22,26 @@ from json_api import ANSWERED, DSTACK_VERSION, serve
 TRUTH = json.loads(Path("/opt/truth/host.json").read_text())
 AUTHORIZED_KEYS = Path("/dstack/authorized_keys")
 HOSTFILE = Path("/dstack/hostfile")
-# What a container does not share with its host, or with the container before it.
-PRIVATE_FOLDERS = (
-    *("/dstack", "/mnt", "/opt/clusterctl", "/root/.ssh", "/run/clusterctl", "/tmp/ray"),
-    *("/usr/local/lib", "/var/cache", "/checkpoints", "/shared"),
-)
+PATIENCE_FILE = Path("/opt/truth/runner-patience")
 
 
-def set_up_container(task):
-    mounts = task["instance_mounts"]
-    for mount in mounts:
-        if not Path(mount["instance_path"]).exists():
-            Path(mount["instance_path"]).mkdir(parents=True)
-    # Opened first, because the private folders are about to hide them.
-    sources = [os.open(mount["instance_path"], os.O_PATH) for mount in mounts]
-    for folder in PRIVATE_FOLDERS:
-        if not any(Path(kept).is_relative_to(folder) for kept in TRUTH["python_folders"]):
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
-    for mount, source in zip(mounts, sources, strict=True):
-        origin, target = Path(f"/proc/{os.getpid()}/fd/{source}"), Path(mount["path"])
-        (target if origin.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
-        if not target.exists():
-            target.touch()
-        subprocess.run(["mount", "--no-canonicalize", "--bind", origin, target], check=True)
-        os.close(source)
-    AUTHORIZED_KEYS.write_text("\n".join(task["container_ssh_keys"]) + "\n")
-    sshd = ["/usr/sbin/sshd", "-D", "-f", "/opt/lab/host/sshd_config", "-p", "10022"]
-    subprocess.Popen([*sshd, "-o", f"AuthorizedKeysFile={AUTHORIZED_KEYS}"])
+def patience():
+    """Seconds for a job to arrive, and for its logs to be read. A test may shorten them."""
+    return float(PATIENCE_FILE.read_text()) if PATIENCE_FILE.exists() else 300
+
+
+def start_sshd(keys):
+    for folder in ("/dstack", "/run/sshd"):
+        Path(folder).mkdir(exist_ok=True)
+    AUTHORIZED_KEYS.write_text("\n".join(keys) + "\n")
+    subprocess.run(["ssh-keygen", "-qN", "", "-ted25519", "-f/dstack/host_key"], check=True)
+    settings = [
+        *("Port 10022", "PidFile none", "HostKey /dstack/host_key", "UsePAM yes"),
+        *("PasswordAuthentication no", "KbdInteractiveAuthentication no"),
+        *(f"AuthorizedKeysFile {AUTHORIZED_KEYS}", "Subsystem sftp internal-sftp"),
+    ]
+    Path("/dstack/sshd_config").write_text("\n".join(settings) + "\n")
+    subprocess.Popen([shutil.which("sshd"), "-D", "-f", "/dstack/sshd_config"])
 
 
 class Job:
@@ -82,24 +75,23 @@ class Job:
         cluster, key = self.submission["cluster_info"], self.submission["job_spec"]["ssh_key"]
         slots = zip(cluster["job_ips"], cluster["gpus_per_node"], strict=True)
         HOSTFILE.write_text("".join(f"{address} slots={count}\n" for address, count in slots))
-        if not key:
+        if not key or len(cluster["job_ips"]) < 2:
             return
         private = Path("/root/.ssh/dstack_job")
         private.write_text(key["private"])
         private.chmod(0o600)
         with AUTHORIZED_KEYS.open("a") as keys:
             keys.write(key["public"] + "\n")
-        Path("/root/.ssh/config").write_text(
-            f"Host {' '.join(cluster['job_ips'])}\n  Port 10022\n  IdentityFile {private}\n"
-            "  StrictHostKeyChecking no\n  UserKnownHostsFile /dev/null\n"
-        )
+        with Path("/root/.ssh/config").open("a") as config:
+            config.write(
+                f"Host {' '.join(cluster['job_ips'])}\n  Port 10022\n  IdentityFile {private}\n"
+                "  StrictHostKeyChecking no\n  UserKnownHostsFile /dev/null\n"
+            )
 
     def _environment(self):
         spec, cluster = self.submission["job_spec"], self.submission["cluster_info"]
-        scripted = "/opt/lab/image/scripted:" if "scripted" in task["image_name"] else ""
         return {
-            **TRUTH["image_env"],
-            "PATH": scripted + TRUTH["image_env"]["PATH"],
+            **os.environ,
             "DSTACK_RUN_NAME": self.submission["run_spec"]["run_name"],
             "DSTACK_NODES_IPS": "\n".join(cluster["job_ips"]),
             "DSTACK_MASTER_NODE_IP": cluster["master_job_ip"],
@@ -133,7 +125,8 @@ class Job:
                 self.record(self.logs, message=base64.b64encode(data).decode())
         except OSError:
             pass
-        status = self.process.wait()
+        # Go gives -1 for a process that a signal ended.
+        status = max(self.process.wait(), -1)
         if self.stopped:
             self.record(self.states, state="terminated")
         else:
@@ -216,9 +209,23 @@ def answer(request):
     return {}
 
 
-# The shim was started in the background by a shell, which left SIGINT ignored for all below it.
+def exit_when_forgotten():
+    started = time.monotonic()
+    while not job.process:
+        if time.monotonic() - started > max(patience(), 60):
+            os._exit(1)
+        time.sleep(0.5)
+    while not job.ended:
+        time.sleep(0.5)
+    ended = time.monotonic()
+    while time.monotonic() - ended < patience():
+        time.sleep(0.5)
+    os._exit(0)
+
+
+# Docker was started in the background by a shell, which left SIGINT ignored for all below it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 job = Job()
-task = json.loads(sys.argv[1])
-set_up_container(task)
+start_sshd(sys.argv[1:])
+threading.Thread(target=exit_when_forgotten, daemon=True).start()
 serve(10999, answer)

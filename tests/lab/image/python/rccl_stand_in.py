@@ -60,13 +60,18 @@ def connect_over(nics):
         debug("INFO", "NET/IB : No device found.")
         debug("INFO", "Channel 00/0 : 0[0] -> 8[0] [send] via NET/Socket/0")
         return 2.5
+    # As in a virtual machine without its topology file, where every NIC seems far from its GPU.
+    staged = (FAULTS / "no-gpudirect").exists()
     for number, nic in enumerate(nics):
         gid = os.environ.get("NCCL_IB_GID_INDEX", str(TRUTH["gid_index"]))
         if nic not in TRUTH["rails"] or gid != str(TRUTH["gid_index"]):
             fail(f"Call to ibv_modify_qp failed with 110 Connection timed out, on dev {nic}:1")
-        debug("INFO", f"Channel 0{number}/0 : 0[0] -> 8[0] [send] via NET/IB/{number}/GDRDMA")
+        if staged:
+            debug("INFO", f"GPU Direct RDMA Disabled for GPU 0 / HCA {number} (distance 7 > 5)")
+        way = f"NET/IB/{number}{'' if staged else '/GDRDMA'}"
+        debug("INFO", f"Channel 0{number}/0 : 0[0] -> 8[0] [send] via {way}")
     # Each NIC carries an equal share, so the slowest sets the pace.
-    return len(nics) * min(map(rate_of, nics)) / 8
+    return len(nics) * min(map(rate_of, nics)) / (64 if staged else 8)
 
 
 def rate_of(nic):

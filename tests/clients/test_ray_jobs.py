@@ -1,0 +1,114 @@
+"""The client of Ray's Jobs API against real Ray heads, with and without a token."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from orchestrator.clients.processes import end_tree, free_port
+from orchestrator.clients.ray_jobs import RayJobs
+from orchestrator.errors import Unreachable
+from orchestrator.launch import Launch
+from tests.lab.cluster import wait_for
+
+pytestmark = pytest.mark.slow
+
+TOKEN = "a" * 64
+# The Ray in slime's image, which predates tokens. Its command line breaks with a newer click.
+OLD_RAY = ("ray==2.47.1", "click==8.2.1")
+
+
+@contextlib.contextmanager
+def ray_head(**variables):
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as folder:
+        # Without this file in its home folder, the dashboard calls cloud metadata addresses.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}\n")
+        command = [
+            *(sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"),
+            *("--node-ip-address=127.0.0.1", "--dashboard-host=127.0.0.1"),
+            *(f"--port={free_port()}", f"--dashboard-port={port}"),
+            f"--ray-client-server-port={free_port()}",
+            f"--dashboard-agent-listen-port={free_port()}",
+            *("--min-worker-port=0", "--max-worker-port=0"),
+            *("--num-cpus=1", "--num-gpus=0", "--object-store-memory=80000000"),
+            *(f"--temp-dir={folder}", "--disable-usage-stats"),
+        ]
+        # The last keeps Ray on loopback, and from looking up the route to a public DNS server.
+        env = {"PATH": os.defpath, "HOME": folder, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        head = subprocess.Popen(command, env=env | variables, cwd=folder)
+
+        def is_up():
+            assert head.poll() is None, "Ray did not start"
+            with contextlib.suppress(Unreachable):
+                return RayJobs(port, TOKEN).nodes()
+
+        try:
+            wait_for(is_up, "Ray", 300)
+            yield port
+        finally:
+            end_tree(head.pid)
+
+
+@pytest.fixture(scope="module")
+def ports(tmp_path_factory):
+    old = tmp_path_factory.mktemp("old-ray")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--target", old, *OLD_RAY], check=True)
+    with (
+        ray_head(PYTHONPATH=str(old)) as before_tokens,
+        ray_head(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN) as with_token,
+        ray_head(RAY_AUTH_MODE="disabled") as tokens_off,
+    ):
+        yield {"before tokens": before_tokens, "with a token": with_token, "tokens off": tokens_off}
+
+
+def leave_another_clusters_settings(monkeypatch):
+    (Path.home() / ".ray").mkdir()
+    (Path.home() / ".ray/auth_token").write_text("b" * 64)
+    (Path.home() / ".netrc").write_text("default login someone password something\n")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "http_proxy"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize("cluster", ["before tokens", "with a token", "tokens off"])
+def test_a_job_is_submitted_followed_and_stopped(ports, cluster):
+    jobs = RayJobs(ports[cluster], TOKEN)
+    assert jobs.wants_token == (cluster == "with a token")
+    assert jobs.job("greeting") is None
+    launch = Launch([], [], job_env={"WORD": "grüß"}, working_dir="/usr")
+    jobs.submit("greeting", ["sh", "-c", 'echo "$WORD from $PWD"; exec sleep 600'], launch)
+    line, streamed = "grüß from /usr\n".encode(), bytearray()
+
+    def receive(offset, data):
+        streamed[offset:] = data
+
+    with jobs.streaming_log("greeting", receive):
+        wait_for(lambda: line in streamed, "the job's output", 120)
+    assert jobs.log("greeting").startswith(streamed)
+    assert "greeting" in jobs.active_jobs()
+    with pytest.raises(Unreachable, match="already exists"):
+        jobs.submit("greeting", ["true"])
+    jobs.stop("greeting")
+    wait_for(lambda: jobs.job("greeting").status == "stopped", "the job's stop", 120)
+
+
+def test_one_process_uses_all_of_them_whatever_was_set_up_for_another_cluster(ports, monkeypatch):
+    leave_another_clusters_settings(monkeypatch)
+    clients = [RayJobs(port, TOKEN) for port in ports.values()]
+    for jobs in clients:
+        jobs.submit("together", ["true"])
+    wait_for(lambda: all(jobs.job("together").is_over for jobs in clients), "the jobs' end", 120)
+    assert [jobs.job("together").status for jobs in clients] == ["succeeded"] * 3
+    assert os.environ["RAY_AUTH_MODE"] == "token"
+
+
+def test_a_wrong_token_is_named_and_not_shown(ports):
+    with pytest.raises(Unreachable, match="refuses the token") as refusal:
+        RayJobs(ports["with a token"], "c" * 64).job("any")
+    assert "cccc" not in str(refusal.value)

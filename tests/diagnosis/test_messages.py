@@ -1,0 +1,106 @@
+"""Messages as their programs word them, and look-alikes that mean something else."""
+
+import pytest
+
+from orchestrator.diagnosis.causes import diagnose_text
+from tests.conftest import shared
+
+DAEMON = "Error response from daemon: "
+CHANNEL = "{}:7:9 [4] NCCL INFO Channel 04/0 : 12[4] -> 4[4] [receive] via NET/{} comm 0x3a\n"
+FAR_NIC = "a:7:9 [0] NCCL INFO GPU Direct RDMA Disabled for GPU 5000 / HCA 3 (distance 7 > 5)\n"
+UNEVEN_PROMPTS = """\
+    prompt_ids = torch.cat([input.prompt_ids for input in inputs], dim=0)
+                 ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+RuntimeError: Sizes of tensors must match except in dimension 0. Expected size 512 but got size 530
+"""
+NO_GPUS = "this container has 0 of the 8 GPUs that dstack counted on gpu-2: /dev/kfd is missing"
+
+
+@pytest.mark.parametrize(
+    ("message", "category", "retryable"),
+    [
+        ("what(): epoll: Too many open files [system:24]", "open-files", True),
+        ("RuntimeError: Too many open files. Communication with the workers", "open-files", True),
+        ("RuntimeError: received 0 items of ancdata", "open-files", True),
+        ("CUDA Error: out of memory at /app/csrc/cumem_allocator.cpp:62", "wake-up-oom", False),
+        ("RuntimeError: CUDA error: out of memory", "gpu-oom", False),
+        (UNEVEN_PROMPTS, "prompt-too-long", False),
+        ("sequence_length=600 is larger than max_length=512", "prompt-too-long", False),
+        ("on startup is less than desired GPU memory utilization (0.6,", "gpu-memory-in-use", True),
+        ("RuntimeError: No HIP GPUs are available", "no-gpu-visible", True),
+        (f"clusterctl: error: {NO_GPUS}", "container-gpus", True),
+        ("get docker info: Cannot connect to the Docker daemon at", "shim-no-docker", False),
+        (
+            "image pull interrupted: downloaded 5 bytes out of 9 (1B/s): context deadline exceeded",
+            "image-pull-timeout",
+            True,
+        ),
+        (f"{DAEMON}toomanyrequests: Rate exceeded", "image-pull-rate-limit", False),
+        (f"{DAEMON}unexpected status: 429 Too Many Requests", "image-pull-rate-limit", False),
+        (
+            "error from registry: You have reached your pull rate limit",
+            "image-pull-rate-limit",
+            False,
+        ),
+        (f"{DAEMON}unauthorized: authentication required", "image-pull-unauthorized", False),
+        ("E: Unable to locate package openssh-server", "image-without-sshd", False),
+        ("Job log output exceeded the hourly quota of 1000 bytes", "dstack-log-quota", False),
+        (FAR_NIC, "no-gpudirect", False),
+        ("NET/IB : GPU Direct RDMA Disabled for HCA 3 'bnxt_re3'", "no-gpudirect", False),
+        ("Duplicate GPU detected : rank 1 and rank 0 both on CUDA", "duplicate-gpu", False),
+        (FAR_NIC + CHANNEL.format("a", "ROCM-IB/4"), "no-gpudirect", False),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_message_has_one_finding(message, category, retryable):
+    assert [(each.category, each.retryable) for each in diagnose_text(message)] == [
+        (category, retryable)
+    ]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        # RCCL says this of every NIC that is far from a GPU, on healthy hosts too.
+        FAR_NIC + CHANNEL.format("a", "IB/4/GDRDMA"),
+        "NET/Socket : GPU Direct RDMA Disabled for HCA 0 'lo'",
+        "429 Too Many Requests: you have reached your 'api' rate limit",
+        "401 Client Error: Unauthorized for url",
+        "RuntimeError: Sizes of tensors must match except in dimension 0",
+    ],
+    ids=range(5),
+)
+def test_a_look_alike_has_none(message):
+    assert diagnose_text(message) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"clusterctl: error: {NO_GPUS}",
+        CHANNEL.format("gpu-1", "IB/4/GDRDMA") + CHANNEL.format("gpu-2", "IB/4"),
+    ],
+    ids=["no GPUs", "no GPUDirect"],
+)
+def test_the_host_at_fault_is_named(text):
+    assert [each.host for each in diagnose_text(text)] == ["gpu-2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "category", "advice"),
+    [
+        ("open-files", "open-files", "ulimit -Hn"),
+        ("wake-up-oom", "wake-up-oom", "gpu_memory_utilization"),
+        ("prompt-too-long", "prompt-too-long", "data.filter_overlong_prompts=True"),
+        ("shim-no-docker", "shim-no-docker", "systemctl"),
+        ("dstack-pull-timeout", "image-pull-timeout", "docker pull"),
+        ("dstack-pull-rate-limit", "image-pull-rate-limit", "docker login"),
+        ("dstack-pull-unauthorized", "image-pull-unauthorized", "docker login"),
+        ("dstack-no-sshd", "image-without-sshd", "openssh-server"),
+        ("dstack-log-quota", "dstack-log-quota", "NCCL_DEBUG=WARN"),
+    ],
+)
+def test_reported_logs(cli, name, category, advice):
+    (found,) = cli("diagnose", shared("cases/logs") / f"{name}.log", "--json").json["findings"]
+    assert found["category"] == category
+    assert advice in found["fix"]
