@@ -45,7 +45,9 @@ def _closing_after(seconds: float, channel: paramiko.Channel) -> Iterator[None]:
 
     def close() -> None:
         late.set()
-        channel.close()
+        # The waiter is woken before the host is told, so the connection may be gone by then.
+        with contextlib.suppress(OSError, EOFError):
+            channel.close()
 
     timer = threading.Timer(seconds, close)
     timer.daemon = True

@@ -1,5 +1,6 @@
 """A connection to an sshd that stops answering in the middle of a command."""
 
+import contextlib
 import socket
 import threading
 
@@ -30,17 +31,48 @@ class Stuck(paramiko.ServerInterface):
         return True
 
 
-@pytest.mark.parametrize("starts", [False, True], ids=["no start", "no status"])
-def test_a_command_that_gets_no_answer_ends_at_its_limit(starts):
+@contextlib.contextmanager
+def client_of(stuck):
     near, far = socket.socketpair()
-    stuck = Stuck(starts)
     with paramiko.Transport(near) as client, paramiko.Transport(far) as server:
         server.add_server_key(paramiko.ECDSAKey.generate())
         server.start_server(threading.Event(), stuck)
         client.start_client()
         client.auth_none("root")
         try:
-            with pytest.raises(Unreachable, match="`true` broke off: no answer within"):
-                parallel.within(20, lambda: Connection(client, None).run("true", timeout=0.2))
+            yield client
         finally:
             stuck.released.set()
+
+
+def run_to_its_limit(client):
+    with pytest.raises(Unreachable, match="`true` broke off: no answer within"):
+        parallel.within(20, lambda: Connection(client, None).run("true", timeout=0.2))
+
+
+@pytest.mark.parametrize("starts", [False, True], ids=["no start", "no status"])
+def test_a_command_that_gets_no_answer_ends_at_its_limit(starts):
+    with client_of(Stuck(starts)) as client:
+        run_to_its_limit(client)
+
+
+def test_a_connection_that_is_lost_at_the_limit_prints_no_traceback(monkeypatch):
+    uncaught, closers, closing = [], [], threading.Event()
+    close = paramiko.Channel.close
+
+    def close_on_a_lost_connection(channel):
+        is_timer = isinstance(threading.current_thread(), threading.Timer)
+        if is_timer:
+            closers.append(threading.current_thread())
+            closing.set()
+        close(channel)
+        if is_timer:
+            raise EOFError
+
+    monkeypatch.setattr(threading, "excepthook", uncaught.append)
+    monkeypatch.setattr(paramiko.Channel, "close", close_on_a_lost_connection)
+    with client_of(Stuck(starts=False)) as client:
+        run_to_its_limit(client)
+        assert closing.wait(20)
+        closers[0].join()
+    assert uncaught == []
