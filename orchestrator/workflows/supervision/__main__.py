@@ -88,7 +88,7 @@ def main(run: Run) -> None:
 
 
 def _stand_by(run: Run) -> None:
-    for slow in ("orchestrator.clients.dstack", "ray.job_submission"):
+    for slow in ("orchestrator.clients.dstack", "aiohttp"):
         importlib.import_module(slow)
     sys.stdin.read()
     if run.name not in run_names():
@@ -98,6 +98,7 @@ def _stand_by(run: Run) -> None:
             os.dup2(file.fileno(), stream.fileno())
 
 
-if STAND_BY in sys.argv[2:]:
-    _stand_by(Run(sys.argv[1]))
-main(Run(sys.argv[1]))
+if __name__ == "__main__":
+    if STAND_BY in sys.argv[2:]:
+        _stand_by(Run(sys.argv[1]))
+    main(Run(sys.argv[1]))
