@@ -1,15 +1,20 @@
-"""Renders the examples in `fleets/` and `tasks/`. `make examples` writes them."""
+"""Renders `fleets/`, `tasks/` and each recipe's commands. `make examples` writes them."""
 
 import os
+import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.recipe import load_recipe, schema_text
+from orchestrator.planning.plan import Submission, plan_dry_run
+from orchestrator.recipe import load_recipe, recipe_files, schema_text
 from orchestrator.render.fleet import fleet_path, render_fleet
 from orchestrator.render.tasks import render_check, render_ray
 from orchestrator.store.generated import sealed, write_generated
 from tests.builders import cluster_of
 from tests.lab.sysfs import broadcom_host
+
+COMMANDS = Path(__file__).parent / "frameworks/commands"
 
 
 def examples():
@@ -27,7 +32,18 @@ def sealed_examples():
     return sealed(examples())
 
 
+def commands_of(recipe):
+    """One argument a line, for the GPUs that the recipe is sized for."""
+    plan, _ = plan_dry_run(Submission(load_recipe(recipe), name="example"))
+    lines = ["# prepare", *plan.launch.prepare, "", "# train", *plan.launch.command, ""]
+    # The name of a cache entry changes with the code that fills it.
+    return re.sub(r"(?<=/)[0-9a-f]{16}\b", "DIGEST", "\n".join(lines))
+
+
 if __name__ == "__main__":
     os.chdir(Path(__file__).parent.parent)
     write_generated(examples(), force=True)
     Path("recipes/recipe.schema.json").write_text(schema_text())
+    with tempfile.TemporaryDirectory() as os.environ["CLUSTERCTL_HOME"]:
+        for name in recipe_files():
+            (COMMANDS / f"{name}.txt").write_text(commands_of(name))
