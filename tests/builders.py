@@ -44,20 +44,32 @@ def fleet_of(count, name="amd-fleet"):
     )
 
 
-def perf_log(peak=350.0, hosts=2, wrong="0", largest=33, network="IB", finished=True):
-    """all_reduce_perf's output for hosts with 8 x MI325X, from 8 MiB to 2**largest bytes."""
-    ranks = 8 * hosts
+def perf_log(
+    peak=350.0,
+    hosts=2,
+    wrong="0",
+    largest=33,
+    network="IB",
+    finished=True,
+    *,
+    names=None,
+    gpus=8,
+    smallest=23,
+):
+    """all_reduce_perf's output on MI325X, from 2**smallest to 2**largest bytes."""
+    names = names or [f"gpu-{n + 1}" for n in range(hosts)]
+    ranks = gpus * len(names)
     lines = [f"# nThread 1 nGpus 1 validation: {int(wrong != 'N/A')} graph: 0"]
     lines += [
-        f"#  Rank {rank} Group 0 Pid 7 on gpu-{rank // 8 + 1} device {rank % 8} [0000:05:00] "
-        "AMD Instinct MI325X"
+        f"#  Rank {rank} Group 0 Pid 7 on {names[rank // gpus]} device {rank % gpus} "
+        "[0000:05:00] AMD Instinct MI325X"
         for rank in range(ranks)
     ]
     if network:
-        lines.append(f"gpu-1:7:7 [0] NCCL INFO Using network {network}")
+        lines.append(f"{names[0]}:7:7 [0] NCCL INFO Using network {network}")
     lines.append("#   out-of-place   in-place")
     lines.append("# size count type redop root" + " time algbw busbw #wrong" * 2)
-    for size in (2**power for power in range(23, largest + 1)):
+    for size in (2**power for power in range(smallest, largest + 1)):
         busbw = peak if size >= 2**30 else peak * size / 2**30
         algbw = busbw * ranks / (2 * (ranks - 1))
         timing = f"  {size / algbw / 1e3:.0f}  {algbw:.2f}  {busbw:.2f}  {wrong}"

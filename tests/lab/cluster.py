@@ -102,6 +102,12 @@ def scripted_arguments(steps):
     ]
 
 
+def write_scripted_inputs(folder):
+    """What `scripted_arguments` names."""
+    write(folder / "no-model/config.json", "{}")
+    write(folder / "rows.jsonl", "\n".join(map(json.dumps, toy.problems(64, seed=1))))
+
+
 def machines(count, gpus):
     """Every second host names its NICs differently, and has its front end elsewhere among them."""
     styles = [{}, {"prefix": "rocep", "front_end": "enp193s0f0", "front_index": 0}]
@@ -329,9 +335,7 @@ class Lab:
             process.send_signal(signal.SIGCONT)
 
     def make_scripted_inputs(self):
-        """What `scripted_arguments` names."""
-        write(self.work / "no-model/config.json", "{}")
-        write(self.work / "rows.jsonl", "\n".join(map(json.dumps, toy.problems(64, seed=1))))
+        write_scripted_inputs(self.work)
 
     @contextlib.contextmanager
     def port_down(self, host, nic):

@@ -1,0 +1,142 @@
+"""Virtual time for code that has threads and processes.
+
+One thread runs at a time, until it waits. Time passes only when all of them wait, so a run of
+hours takes as long as its work, and always interleaves in the same way.
+"""
+
+import io
+import logging
+import math
+import os
+import sys
+import threading
+from pathlib import Path
+
+# A wait that outlasts this has no end in sight. The longest of the product's is six hours.
+MAX_SECONDS = 8 * 3600
+LOGGER = logging.getLogger("orchestrator")
+
+
+class Killed(BaseException):
+    """Unwinds a thread of a process that has ended. Unlike SIGKILL, it runs `finally` blocks."""
+
+
+class Process:
+    """What the threads of one process share, and other processes do not."""
+
+    def __init__(self, argv, started, folder):
+        self.argv, self.started, self.folder = list(argv), started, folder
+        self.stdout, self.stderr = io.StringIO(), io.StringIO()
+        self.log_handlers, self.signal_handlers = [], {}
+        self.alive, self.result, self.main = True, None, None
+
+    def leave(self):
+        self.folder, self.log_handlers = Path.cwd(), LOGGER.handlers
+        self.stdout, self.stderr = sys.stdout, sys.stderr
+
+    def enter(self):
+        os.chdir(self.folder)
+        LOGGER.handlers = self.log_handlers
+        sys.stdout, sys.stderr = self.stdout, self.stderr
+
+
+class Task:
+    def __init__(self, process):
+        self.process, self.done = process, False
+        self.ready, self.deadline, self.signals = None, 0, []
+        self.turn = threading.Lock()
+        self.turn.acquire()
+
+
+class Clock:
+    def __init__(self):
+        self.now, self.errors = 0.0, []
+        self._test = self._current = Task(Process(["pytest"], 0, Path.cwd()))
+        self._tasks = [self._test]
+
+    @property
+    def process(self):
+        return self._current.process
+
+    def sleep(self, seconds):
+        self.wait(None, seconds)
+
+    def wait(self, ready, seconds=None):
+        """Whether `ready` became true in time. It is asked often, and must not wait itself."""
+        task = self._current
+        deadline = math.inf if seconds is None else self.now + seconds
+        while True:
+            if not task.process.alive:
+                raise Killed
+            if task is self._test and self.now > MAX_SECONDS:
+                raise TimeoutError(f"still waiting after {MAX_SECONDS} virtual seconds")
+            if task.signals:
+                number = task.signals.pop(0)
+                task.process.signal_handlers[number](number, None)
+            elif ready and ready():
+                return True
+            elif self.now >= deadline:
+                return False
+            else:
+                task.ready, task.deadline = ready, deadline
+                self._hand_over()
+                task.turn.acquire()
+
+    def start_thread(self, function, process=None):
+        task = Task(process or self.process)
+
+        def run():
+            task.turn.acquire()
+            try:
+                if task.process.alive:
+                    function()
+            except (Killed, SystemExit):
+                pass
+            except BaseException as error:
+                self.errors.append(error)
+            task.done = True
+            if task is task.process.main:
+                task.process.alive = False
+            self._tasks.remove(task)
+            self._hand_over()
+
+        self._tasks.append(task)
+        threading.Thread(target=run, daemon=True).start()
+        return task
+
+    def start_process(self, argv, function, folder):
+        process = Process(argv, self.now, folder)
+
+        def main():
+            process.result = function()
+
+        process.main = self.start_thread(main, process)
+        return process
+
+    def end_all(self):
+        """Every thread but the test's must belong to a process that `start_process` made."""
+        for task in self._tasks:
+            task.process.alive = task is self._test
+        self.now = min(self.now, MAX_SECONDS)
+        self.wait(lambda: len(self._tasks) == 1)
+
+    def _can_run(self, task):
+        if task.deadline <= self.now or task.signals or not task.process.alive:
+            return True
+        return bool(task.ready and task.ready())
+
+    def _next(self):
+        if self.now > MAX_SECONDS:
+            return self._test
+        task = next(filter(self._can_run, self._tasks), None)
+        if task:
+            return task
+        self.now = min(MAX_SECONDS + 1, *(each.deadline for each in self._tasks))
+        return self._next()
+
+    def _hand_over(self):
+        before, self._current = self.process, self._next()
+        if self.process is not before:
+            before.leave()
+            self.process.enter()
+        self._current.turn.release()

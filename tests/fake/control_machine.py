@@ -1,0 +1,191 @@
+"""The user's machine: its clock, threads, locks, signals and processes, all in virtual time."""
+
+import datetime
+import functools
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import filelock
+import psutil
+
+import orchestrator
+from orchestrator.store.runs import Run, run_names
+
+# Above the largest that Linux hands out, so that none is ever a real process's.
+FIRST_PID = 2**22 + 1
+BOOT = datetime.datetime(2030, 1, 1, tzinfo=datetime.timezone.utc)
+SERVER_START_SECONDS = 10
+
+
+class Overlay:
+    """A module with some of its names replaced."""
+
+    def __init__(self, module, **replaced):
+        self.__dict__.update(replaced, module=module)
+
+    def __getattr__(self, name):
+        return getattr(self.module, name)
+
+
+@functools.cache
+def product_modules():
+    """Those that run on the user's machine."""
+    elsewhere = ("orchestrator.node", "orchestrator.plugin", "orchestrator.__main__")
+    found = pkgutil.walk_packages(orchestrator.__path__, "orchestrator.")
+    return [importlib.import_module(m.name) for m in found if not m.name.startswith(elsewhere)]
+
+
+def replace_in_product(monkeypatch, overlays):
+    """`overlays` maps a module or class to what takes its place, wherever it is imported."""
+    by_id = {id(real): fake for real, fake in overlays.items()}
+    for module in product_modules():
+        for name, value in list(vars(module).items()):
+            if id(value) in by_id:
+                monkeypatch.setattr(module, name, by_id[id(value)])
+
+
+class ControlMachine:
+    def __init__(self, clock):
+        self.clock, self.processes = clock, []
+        self.online = True
+
+    def overlays(self):
+        clock = self.clock
+        return {
+            time: Overlay(time, sleep=clock.sleep, monotonic=lambda: clock.now, time=self.time),
+            datetime.datetime: Overlay(datetime.datetime, now=self._now),
+            threading: Overlay(
+                threading,
+                Thread=functools.partial(Thread, clock),
+                Event=functools.partial(Event, clock),
+                main_thread=lambda: SimpleNamespace(ident=clock.process.main),
+            ),
+            signal: Overlay(
+                signal,
+                signal=lambda number, act: clock.process.signal_handlers.update({number: act}),
+                pthread_kill=lambda task, number: task.signals.append(number),
+            ),
+            filelock: Overlay(filelock, FileLock=functools.partial(FileLock, clock)),
+            os: Overlay(os, getpid=lambda: self.pid_of(clock.process), fsync=lambda _: None),
+            subprocess: Overlay(subprocess, Popen=self._popen),
+            psutil: Overlay(
+                psutil,
+                Process=self._find_process,
+                boot_time=lambda: 0,
+                wait_procs=lambda *_, **__: None,
+            ),
+        }
+
+    def time(self):
+        return BOOT.timestamp() + self.clock.now
+
+    def _now(self, zone=None):
+        return datetime.datetime.fromtimestamp(self.time(), zone)
+
+    def start(self, argv, function, folder=None):
+        process = self.clock.start_process(argv, function, folder or Path.cwd())
+        process.signal_handlers[signal.SIGINT] = signal.default_int_handler
+        self.processes.append(process)
+        return process
+
+    def running(self, *words):
+        """The live processes whose command line has all of these."""
+        alive = [each for each in self.processes if each.alive]
+        return [each for each in alive if all(word in " ".join(each.argv) for word in words)]
+
+    def pid_of(self, process):
+        return FIRST_PID + self.processes.index(process)
+
+    def embedded_server_answers(self):
+        servers = self.running("dstack")
+        return any(self.clock.now >= each.started + SERVER_START_SECONDS for each in servers)
+
+    def _popen(self, argv, *, cwd, stdin, **_):
+        assert argv[:2] == [sys.executable, "-m"], argv
+        pipe = io.BytesIO() if stdin == subprocess.PIPE else None
+        if "dstack" in argv[2]:
+            program = functools.partial(self.clock.wait, None)
+        else:
+            program = functools.partial(self._supervise, argv[2], argv[3], pipe)
+        return SimpleNamespace(pid=self.pid_of(self.start(argv, program, cwd)), stdin=pipe)
+
+    def _supervise(self, package, name, pipe):
+        self.clock.sleep(1)  # its imports
+        if pipe:
+            self.clock.wait(lambda: pipe.closed)
+        if name in run_names():
+            importlib.import_module(f"{package}.__main__").main(Run(name))
+
+    def _find_process(self, pid):
+        process = dict(enumerate(self.processes, FIRST_PID)).get(pid)
+        if process is None or not process.alive:
+            raise psutil.NoSuchProcess(pid)
+
+        def end():
+            process.alive = False
+
+        return SimpleNamespace(
+            create_time=lambda: process.started,
+            status=lambda: psutil.STATUS_RUNNING,
+            environ=lambda: dict(os.environ),
+            children=lambda recursive: [],
+            terminate=end,
+            kill=end,
+        )
+
+
+class Thread:
+    def __init__(self, clock, target, args=(), daemon=False):
+        assert daemon, "a process ends here with its main thread, whatever else is running"
+        self._clock, self._work, self._task = clock, functools.partial(target, *args), None
+
+    def start(self):
+        self._task = self._clock.start_thread(self._work)
+
+    def is_alive(self):
+        return self._task is not None and not self._task.done
+
+    def join(self, timeout=None):
+        self._clock.wait(lambda: self._task.done, timeout)
+
+
+class Event:
+    def __init__(self, clock):
+        self._clock, self._is_set = clock, False
+
+    def set(self):
+        self._is_set = True
+
+    def is_set(self):
+        return self._is_set
+
+    def wait(self, timeout=None):
+        return self._clock.wait(self.is_set, timeout)
+
+
+class FileLock:
+    """The real lock, waited for in virtual time."""
+
+    def __init__(self, clock, path):
+        self._clock, self._lock = clock, filelock.FileLock(path)
+
+    def acquire(self, timeout=None):
+        while True:
+            try:
+                return self._lock.acquire(timeout=0)
+            except filelock.Timeout:
+                if timeout == 0:
+                    raise
+            self._clock.sleep(0.5)
+
+    def __getattr__(self, name):
+        return getattr(self._lock, name)

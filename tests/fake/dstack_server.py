@@ -1,0 +1,264 @@
+"""The dstack server, behind the methods of the product's client. Its own parser reads the files."""
+
+import contextlib
+import itertools
+import re
+from dataclasses import dataclass, field
+
+import yaml
+from dstack.api import Task
+from dstack.plugins import FleetSpec
+
+from orchestrator.clients.dstack import GpuUse, Instance, Job, TaskState
+from orchestrator.errors import BadInput, Failed, Unreachable
+from tests.fake.containers import Container, start_program
+from tests.fake.hosts import USER_KEY
+
+ADD_HOSTS_SECONDS, START_SECONDS, STOP_SECONDS = 7, 4, 3
+SECRET = re.compile(r"\$\{\{ secrets\.(\w+) \}\}")
+
+
+@dataclass
+class Fleet:
+    config: dict
+    ready_at: float
+    gone_at: float = float("inf")
+
+    @property
+    def addresses(self):
+        return [each["hostname"] for each in self.config["ssh_config"]["hosts"]]
+
+
+@dataclass
+class Run:
+    id: str
+    config: dict
+    image: str
+    local_image: str | None
+    # The names of the files that went to the containers with it.
+    files: set[str]
+    containers: list[Container] = field(default_factory=list)
+    status: str = "provisioning"
+    stop_requested: bool = False
+    program: object = None
+
+    @property
+    def is_over(self):
+        return self.status in ("done", "failed", "terminated")
+
+
+class Server:
+    """What the server keeps. It outlives its clients, and a restart of its own."""
+
+    def __init__(self, world):
+        self.world, self.clock = world, world.clock
+        self.fleets, self.secrets = {}, {}
+        # Oldest first, with those whose name has been used again.
+        self.runs = []
+        self._ids = itertools.count(1)
+
+    def fleet(self, name):
+        fleet = self.fleets.get(name)
+        return fleet if fleet and self.clock.now < fleet.gone_at else None
+
+    def run(self, name):
+        return next((each for each in reversed(self.runs) if each.config["name"] == name), None)
+
+    def is_busy(self, address):
+        active = [run for run in self.runs if not run.is_over]
+        return any(each.host.address == address for run in active for each in run.containers)
+
+    def offers(self, config):
+        fleet = self.fleet(config["fleets"][0])
+        if fleet is None or self.clock.now < fleet.ready_at:
+            return []
+        if config["resources"]["gpu"] not in [f"{k}:{self.world.gpus}" for k in ("MI325X", "amd")]:
+            return []
+        named = [each["hostname"] for each in config.get("instances", [])] or fleet.addresses
+        hosts = [self.world.host_at(each) for each in fleet.addresses if each in named]
+        # A task's list of hosts does not set their ranks, so nothing may count on that order.
+        return [host for host in reversed(hosts) if host.answers and not self.is_busy(host.address)]
+
+    def start(self, config, local_image, files, hosts):
+        run = Run(f"run-{next(self._ids)}", config, config["image"], local_image, files)
+        for rank, host in enumerate(hosts):
+            name = f"{config['name']}-{rank}-0-{run.id[4:]}"
+            run.containers.append(Container(run, host, f"{run.id}-job-{rank}", name))
+        self.runs.append(run)
+        self.world.in_background(lambda: self._process(run))
+        return run
+
+    def _process(self, run):
+        if not self.clock.wait(lambda: run.stop_requested, START_SECONDS):
+            self._start_containers(run)
+            self.clock.wait(lambda: run.stop_requested or self._has_ended(run))
+        failed = any(each.exit_status or each.problem for each in run.containers)
+        outcome = "terminated" if run.stop_requested else "failed" if failed else "done"
+        run.status = "terminating"
+        self.clock.sleep(STOP_SECONDS)
+        run.status = outcome
+        for each in run.containers:
+            self.world.in_background(each.remove)
+
+    @staticmethod
+    def _has_ended(run):
+        return any(each.exit_status is not None or each.problem for each in run.containers)
+
+    def _start_containers(self, run):
+        image = run.local_image or run.image
+        wanted = SECRET.findall(" ".join(map(str, run.config["env"].values())))
+        for each in run.containers:
+            if not set(wanted) <= self.secrets.keys():
+                each.problem = "Secrets interpolation error"
+            elif image not in each.host.images and not each.host.pull(image):
+                each.problem = f"cannot pull {image}"
+            else:
+                each.host.containers.append(each)
+        if not self._has_ended(run):
+            run.status = "running"
+            env = {
+                name: SECRET.sub(lambda found: self.secrets[found[1]], str(value))
+                for name, value in run.config["env"].items()
+            }
+            run.program = start_program(self.world, run, env)
+
+
+def _state(run):
+    jobs = []
+    for rank, each in enumerate(run.containers):
+        problem = f"exit status {each.exit_status}" if each.exit_status else each.problem
+        status = "terminated" if run.status == "failed" else run.status
+        status = "failed" if problem else status
+        by_itself = bool(each.exit_status)
+        jobs.append(Job(each.job_id, rank, each.host.address, status, problem, by_itself))
+    config = run.config
+    return TaskState(
+        name=config["name"],
+        id=run.id,
+        status=run.status,
+        is_over=run.is_over,
+        fleet_name=config["fleets"][0],
+        image=run.image,
+        local_image=run.local_image,
+        tags=config.get("tags", {}),
+        variables=list(config["env"]),
+        jobs=jobs,
+    )
+
+
+def _without_hosts(config):
+    return config | {"ssh_config": config["ssh_config"] | {"hosts": None}}
+
+
+class FakeDstack:
+    def __init__(self, world, credentials):
+        self._world, self.credentials = world, credentials
+
+    @property
+    def _server(self):
+        if not self._world.control.embedded_server_answers():
+            raise Unreachable(f"cannot reach the dstack server at {self.credentials.url}")
+        return self._world.dstack
+
+    def instances(self, fleet_name):
+        server = self._server
+        fleet = server.fleet(fleet_name)
+        if fleet is None:
+            return None
+        if server.clock.now < fleet.ready_at:
+            return [Instance(None, "pending", False, None, 0, None) for _ in fleet.addresses]
+        return [
+            Instance(
+                hostname=address,
+                status="busy" if server.is_busy(address) else "idle",
+                unreachable=not self._world.host_at(address).answers,
+                gpu_name="MI325X",
+                gpu_count=self._world.gpus,
+                problem=None,
+            )
+            for address in fleet.addresses
+        ]
+
+    def is_deleting(self, fleet_name):
+        fleet = self._server.fleet(fleet_name)
+        return fleet is not None and fleet.gone_at < float("inf")
+
+    def apply_fleet(self, text):
+        server, config = self._server, yaml.safe_load(text)
+        FleetSpec.model_validate({"configuration": config, "profile": {}})
+        fleet = server.fleet(config["name"])
+        if fleet is None:
+            server.fleets[config["name"]] = Fleet(config, server.clock.now + ADD_HOSTS_SECONDS)
+        elif _without_hosts(fleet.config) == _without_hosts(config):
+            fleet.config = config
+        else:
+            raise BadInput(f"dstack has a fleet named {config['name']}, with other settings")
+
+    def delete_fleet(self, name):
+        server = self._server
+        if fleet := server.fleet(name):
+            if any(map(server.is_busy, fleet.addresses)):
+                raise Failed("dstack refused to delete the fleet: it has busy instances")
+            fleet.gone_at = server.clock.now + STOP_SECONDS
+
+    def start_task(self, path, local_image):
+        server, config = self._server, yaml.safe_load(path.read_text())
+        config["env"]["CLUSTERCTL_SUPERVISED"] = "1"
+        Task.model_validate(config)
+        folders = [path.parent / each.partition(":")[0] for each in config.get("files", [])]
+        files = {str(f.relative_to(path.parent)) for each in folders for f in each.rglob("*")}
+        hosts = server.offers(config)[: config["nodes"]]
+        if len(hosts) < config["nodes"]:
+            return None
+        if (earlier := server.run(config["name"])) and not earlier.is_over:
+            raise Failed(f"dstack refused to start {config['name']}: it is active")
+        return _state(server.start(config, local_image, files, hosts))
+
+    def task(self, name):
+        run = self._server.run(name)
+        return run and _state(run)
+
+    def active_tasks(self, fleet_name):
+        active = [_state(run) for run in self._server.runs if not run.is_over]
+        return [state for state in active if state.fleet_name == fleet_name]
+
+    def stop_task(self, name, abort):
+        if run := self._server.run(name):
+            run.stop_requested = True
+
+    def log(self, name, rank=0):
+        run = self._server.run(name)
+        return run.containers[rank].log if run else ""
+
+    def secret(self, name):
+        return self._server.secrets.get(name)
+
+    def set_secret(self, name, value):
+        if not re.fullmatch(r"[\w-]{1,200}", name, re.ASCII):
+            raise Failed(f"dstack refused to store the secret {name}")
+        self._server.secrets[name] = value
+
+    def delete_secrets(self, prefix):
+        server = self._server
+        server.secrets = {k: v for k, v in server.secrets.items() if not k.startswith(prefix)}
+
+    @property
+    def user_key(self):
+        return USER_KEY
+
+    @contextlib.contextmanager
+    def forward(self, host, remote_port, local_port):
+        target = self._world.host_at(host.hostname)
+        if not self._world.clock.wait(lambda: target.answers, 15) or not target.containers:
+            raise Unreachable(f"cannot forward port {remote_port} from {host}")
+        self._world.tunnels[local_port] = (target.containers[-1], remote_port)
+        try:
+            yield
+        finally:
+            self._world.tunnels.pop(local_port, None)
+
+    def gpu_use(self, name, rank):
+        return [GpuUse(40, 3 << 30)] * self._world.gpus if self.task(name).is_up else []
+
+    def metrics_url(self, task):
+        return f"{self.credentials.url}/projects/main/runs/{task.id}/metrics"

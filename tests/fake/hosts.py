@@ -1,0 +1,192 @@
+"""GPU hosts as SSH shows them. Each has a folder for its disk, and all share /shared."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import io
+import json
+import shutil
+import tarfile
+
+from orchestrator.clients.ssh import Connection, Output
+from orchestrator.errors import Unreachable
+from orchestrator.node import checkpoint_files
+from tests.builders import host_of
+from tests.lab.sysfs import broadcom_host
+
+CONNECT_SECONDS = 8
+USER_KEY = "the key that dstack gives to this user's containers"
+
+
+@functools.cache
+def _probed(name, address, gpus, port_down):
+    machine = broadcom_host(name, gpus)
+    machine.nics[0].active = not port_down
+    host = host_of(machine, address)
+    return dataclasses.asdict(host.facts), dataclasses.asdict(host.health)
+
+
+class Host:
+    def __init__(self, world, name, address):
+        self.world, self.name, self.address = world, name, address
+        # Faults. The first takes it off every network.
+        self.cut_off = self.firewalled = self.port_down = False
+        self.stuck_gpu = self.shim_sees_no_gpus = False
+        # What all_reduce_perf meets here: slow, wrong, tcp or unconfirmed.
+        self.fabric_fault = None
+        self.images, self.containers, self.commands = {}, [], []
+
+    @property
+    def answers(self):
+        return self.world.control.online and not self.cut_off
+
+    def path(self, text):
+        disk = "" if f"{text}/".startswith("/shared/") else f"hosts/{self.name}"
+        return self.world.folder / disk / text.lstrip("/")
+
+    def execute(self, argv, stdin):
+        is_root = argv[:2] == ("sudo", "-n")
+        argv = argv[2:] if is_root else argv
+        self.commands.append(argv)
+        if argv == ("python3", "-"):
+            return self._call(stdin, is_root)
+        assert is_root, f"{argv} needs sudo on a real host"
+        try:
+            return Output(0, (self._command(list(argv), stdin) or "").encode(), "")
+        except OSError as error:
+            return Output(1, b"", f"{argv[0]}: {error.strerror}")
+
+    def _command(self, argv, stdin):
+        match argv:
+            case ["mkdir", "-p", folder]:
+                self.path(folder).mkdir(parents=True, exist_ok=True)
+            case ["touch", "--no-create", _] | ["curl", *_]:
+                pass
+            case ["touch", file]:
+                self.path(file).touch()
+            case ["test", "-e", path]:
+                self.path(path).stat()
+            case ["rm", "-f", file]:
+                self.path(file).unlink(missing_ok=True)
+            case ["rm", "-rf", folder]:
+                shutil.rmtree(self.path(folder), ignore_errors=True)
+            case ["mv", "-T", old, new]:
+                self.path(old).rename(self.path(new))
+            case ["tar", "-xf", "-", *_, "-C", folder]:
+                self.path(folder).stat()
+                with tarfile.open(fileobj=io.BytesIO(stdin)) as archive:
+                    archive.extractall(self.path(folder), filter="data")
+            case ["docker", "ps", *_]:
+                return "".join(f"{each.job_id} {each.name}\n" for each in self.containers)
+            case ["systemctl", *_, "dstack-shim"]:
+                self.shim_sees_no_gpus = False
+            case _:
+                raise AssertionError(f"the fake host does not know {argv}")
+        return None
+
+    def _call(self, script, is_root):
+        """The script's last line names a function of `node/` and its arguments."""
+        call = script.decode().rpartition("\n")[2].removeprefix("run")
+        _, module, function, arguments = ast.literal_eval(call)
+        if "checkpoint" in module:
+            assert is_root, "containers write checkpoints as root"
+            folder, *rest = arguments
+            answer = getattr(checkpoint_files, function)(str(self.path(folder)), *rest)
+        else:
+            answer = getattr(self, f"_{function}")(*arguments)
+        text = json.dumps(answer, default=dataclasses.asdict)
+        return Output(0, f"clusterctl-answer {text}\n".encode(), "")
+
+    def _survey(self, folders, ask_niccli=False):
+        facts, health = _probed(self.name, self.address, self.world.gpus, self.port_down)
+        disks = {
+            use: {"folder": folder, "device": 1, "free_bytes": 4 * 10**12}
+            for use, folder in {"images": "/var/lib/docker", **folders}.items()
+        }
+        now = self.world.control.time()
+        live = {"sudo_problem": "", "docker_problem": "", "has_curl": True, "disks": disks}
+        containers = {each.job_id: each.name for each in self.containers}
+        return facts, health, live | {"began": now, "ended": now, "dstack_containers": containers}
+
+    def _ping_rails(self, paths):
+        return ["full"] * len(paths)
+
+    def _error_counters(self, netdevs):
+        return {name: {} for name in netdevs}
+
+    def _problem_reaching(self, address, port):
+        if not self.world.host_at(address).cut_off:
+            return ""
+        self.world.clock.sleep(4)
+        return "no answer"
+
+    def _fetch(self, references, refresh):
+        held = [each for each in references if each in self.images]
+        if not held or refresh:
+            held = [each for each in references if self.pull(each)]
+        if not held:
+            return {"problem": "manifest unknown: not found"}
+        digest = self.images[held[0]]
+        return {"id": digest.partition("@")[2], "digests": [digest], "pulled": True}
+
+    def pull(self, reference):
+        if reference.startswith("localhost/") or reference in self.world.missing_images:
+            return False
+        hashed = hashlib.sha256(reference.encode()).hexdigest()
+        by_tag = f"{reference.rpartition(':')[0]}@sha256:{hashed}"
+        self.images[reference] = reference if "@" in reference else by_tag
+        return True
+
+    def _prepare(self, image_id, alias, programs):
+        self.images[alias] = next(each for each in self.images.values() if image_id in each)
+        return ""
+
+
+class FakeConnection(Connection):
+    """To a host, or with `container` to the sshd inside one."""
+
+    def __init__(self, host, login, container=None):
+        self._host, self.login, self._container = host, login, container
+        self._is_closed = False
+
+    def _wait_for_link(self, seconds):
+        """TCP outlives an outage that ends in time."""
+        if self._is_closed or not self._host.world.clock.wait(lambda: self._host.answers, seconds):
+            raise Unreachable("the connection broke off", "check the host")
+
+    def run(self, *argv, feed=None, timeout=40, take_line=None):
+        self._wait_for_link(timeout)
+        stdin = io.BytesIO()
+        if feed:
+            feed(stdin)
+        if self._container is None:
+            return self._host.execute(argv, stdin.getvalue())
+        if self._container not in self._host.containers:
+            raise Unreachable(f"`{argv[0]}` broke off: the connection closed", "check the host")
+        return self._container.execute(argv, stdin.getvalue())
+
+    @contextlib.contextmanager
+    def into_container(self, port, key_text):
+        self._wait_for_link(CONNECT_SECONDS)
+        if (port, key_text) != (10022, USER_KEY) or not self._host.containers:
+            raise Unreachable("cannot enter its container", "check the host")
+        yield FakeConnection(self._host, self.login, self._host.containers[-1])
+
+    def allows_forwarding(self):
+        return True
+
+    def require_answer(self):
+        self._host.world.clock.wait(lambda: self._host.answers or self._is_closed)
+        self._wait_for_link(0)
+
+    def close(self):
+        self._is_closed = True
+
+
+def log_in(world, login, jump, host_keys):
+    host = world.host_at(login.hostname)
+    if not world.clock.wait(lambda: host.answers, CONNECT_SECONDS):
+        raise Unreachable(f"cannot reach {login}: timed out", "check that sshd runs")
+    return FakeConnection(host, login)
