@@ -5,7 +5,7 @@ import statistics
 import time
 
 from benchmarks.table import HEADING, print_extra_seconds, print_ratio
-from orchestrator.clients.ssh import LOGIN_SECONDS
+from orchestrator.clients.ssh.connection import LOGIN_SECONDS
 from tests.end_to_end.conftest import UsersLab, open_lab
 from tests.lab.cluster import machines
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks.table import HEADING, print_ratio
 from orchestrator.cli.main import run
-from orchestrator.cluster import Fleet, Host
 from orchestrator.hosts import checks, network
-from orchestrator.hosts.checks import reach
+from orchestrator.hosts.checks import reachability
+from orchestrator.models.cluster import Fleet, Host
 from orchestrator.store import fleets
 from tests.builders import fleet_of
 
@@ -42,7 +42,11 @@ def store_fleet(count: int) -> None:
 def plan(count: int) -> None:
     hosts = fleets.require_fleet(None).hosts
     network.choose_addresses({host.name: host.facts for host in hosts}, {}, None)
-    checks.examine(hosts, {}, reach.judge(hosts, dict.fromkeys(reach.paths_to_try(hosts), "full")))
+    checks.examine(
+        hosts,
+        {},
+        reachability.judge(hosts, dict.fromkeys(reachability.paths_to_try(hosts), "full")),
+    )
     for command in (f"fleet up gpu-[0-{count - 1}]", "rccl-check", "submit ppo-gsm8k"):
         output = io.StringIO()
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):

@@ -8,12 +8,12 @@ from typing import Any
 
 from dstack.plugins import ApplyPolicy, Plugin, RunSpec, get_plugin_logger
 
-from orchestrator.cluster import FIT_TAG
 from orchestrator.lint import rules
 from orchestrator.lint.task import PLUGIN_SWITCH, TaskView
+from orchestrator.models.cluster import FIT_TAG
 from orchestrator.node.fabric import HOST_MOUNT
 from orchestrator.node.probe import PROVIDER_DIRS
-from orchestrator.render.bundle import bundle
+from orchestrator.render.node_bundle import bundle
 
 log = get_plugin_logger(__name__)
 _CODE = "CLUSTERCTL_CODE"

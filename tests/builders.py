@@ -3,11 +3,11 @@
 import tempfile
 from pathlib import Path
 
-from orchestrator.cluster import Cluster, Fleet, Host, Login, Server
-from orchestrator.launch import Launch
+from orchestrator.models.cluster import Cluster, Fleet, Host, Login, Server
+from orchestrator.models.framework import Launch
+from orchestrator.models.run import Job, RunRecord
 from orchestrator.node.health import read_health
 from orchestrator.node.probe import Interface, read_facts
-from orchestrator.run_record import Job, RunRecord
 from orchestrator.store.runs import Run
 from tests.lab.sysfs import broadcom_host, build_sysroot
 

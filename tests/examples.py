@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.models.recipe import load_recipe, recipe_files, schema_text
 from orchestrator.planning.plan import Submission, plan_dry_run
-from orchestrator.recipe import load_recipe, recipe_files, schema_text
 from orchestrator.render.fleet import fleet_path, render_fleet
 from orchestrator.render.tasks import render_check, render_ray
 from orchestrator.store.generated import sealed, write_generated

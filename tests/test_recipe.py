@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator.recipe import load_recipe, recipe_files, schema_text
+from orchestrator.models.recipe import load_recipe, recipe_files, schema_text
 from tests.conftest import CHECKOUT
 from tests.lab.sysfs import write
 

@@ -17,7 +17,7 @@ def _offers(names: Callable[[], Iterable[str]]) -> Callable[[str], list[str]]:
 
 @_offers
 def recipes() -> Iterable[str]:
-    from orchestrator.recipe import recipe_files
+    from orchestrator.models.recipe import recipe_files
 
     return recipe_files()
 
@@ -45,6 +45,6 @@ def hosts() -> Iterable[str]:
 
 @_offers
 def gpus() -> Iterable[str]:
-    from orchestrator.hardware import GPU_MODELS
+    from orchestrator.models.gpus import GPU_MODELS
 
     return (model.name for model in GPU_MODELS)

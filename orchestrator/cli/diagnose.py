@@ -40,17 +40,16 @@ def diagnose(
 
 def _findings(target: str | None) -> "list[Diagnosis]":
     from orchestrator.diagnosis import causes
+    from orchestrator.runs import diagnosis, supervisor_process
     from orchestrator.store.runs import all_runs, find_run
-    from orchestrator.textfile import blocks_of_file
-    from orchestrator.workflows import diagnose as workflow
-    from orchestrator.workflows import supervisors
+    from orchestrator.util.text import blocks_of_file
 
     if target == "-":
         return causes.diagnose(blocks_of_file(sys.stdin.buffer))
     if target is not None:
         path = Path(target)
         if path.exists() and not path.is_dir():
-            return workflow.of_file(path)
+            return diagnosis.of_file(path)
         names = [record.name for record in all_runs()]
         if target not in names:
             match = closest(target, names)
@@ -61,8 +60,8 @@ def _findings(target: str | None) -> "list[Diagnosis]":
                 else "give a log file, or a name from `clusterctl runs`",
             )
     run = find_run(target)
-    supervisors.current(run)
-    return workflow.of_run(run)
+    supervisor_process.current(run)
+    return diagnosis.of_run(run)
 
 
 def diagnoses_json(found: "Sequence[Diagnosis]") -> list[dict[str, Any]]:

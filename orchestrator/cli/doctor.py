@@ -13,7 +13,7 @@ from orchestrator.cli.output import paint, print_json, print_problems
 from orchestrator.errors import Problem
 
 if TYPE_CHECKING:
-    from orchestrator.workflows.doctor import Examination
+    from orchestrator.commands.doctor import Examination
 
 
 def doctor(
@@ -30,16 +30,16 @@ def doctor(
     json: options.Json = False,
 ) -> None:
     """Check each host, changing nothing, and show the settings that a job there would get."""
+    from orchestrator.commands import doctor as command
     from orchestrator.store.fleets import require_fleet
-    from orchestrator.workflows import doctor as workflow
 
     if sysroot:
         options.refuse_together("--sysroot", {"HOST": hosts, "--file": file, "--fleet": fleet_name})
-        found = workflow.of_sysroot(sysroot)
+        found = command.of_sysroot(sysroot)
     elif hosts or file:
-        found = workflow.of_new_hosts(options.inventory(hosts, file, user, port, key, jump))
+        found = command.of_new_hosts(options.inventory(hosts, file, user, port, key, jump))
     else:
-        found = workflow.of_fleet(require_fleet(fleet_name))
+        found = command.of_fleet(require_fleet(fleet_name))
     faulty = [
         name for name, own in found.findings.items() if any(f.severity == "error" for f in own)
     ]

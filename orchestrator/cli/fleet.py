@@ -14,7 +14,7 @@ from orchestrator.cli import options
 from orchestrator.cli.output import print_dry_run, print_json, print_table
 
 if TYPE_CHECKING:
-    from orchestrator.cluster import Fleet, Host
+    from orchestrator.models.cluster import Fleet, Host
 
 app = typer.Typer(help="Inspect hosts and register them with dstack.")
 
@@ -42,21 +42,21 @@ def up(
     json: options.Json = False,
 ) -> None:
     """Inspect the hosts, write the fleet's YAML and apply it."""
-    from orchestrator.render.text import parse_env
-    from orchestrator.workflows import fleet as workflow
+    from orchestrator.commands import fleet as command
+    from orchestrator.models.validation import parse_env
 
     inventory = options.inventory(hosts, file, user, port, key, jump)
     inventory = replace(
         inventory, name=name or inventory.name, network=network or inventory.network
     )
-    request = workflow.FleetRequest(
+    request = command.FleetRequest(
         inventory, file, checkpoint_dir, cache_dir, parse_env(env or []), force, skip_check
     )
     if dry_run:
-        print_dry_run(workflow.dry_run(request), json)
+        print_dry_run(command.dry_run(request), json)
         return
-    fleet = workflow.up(request)
-    _print_fleet(fleet, workflow.host_states(fleet), json)
+    fleet = command.up(request)
+    _print_fleet(fleet, command.host_states(fleet), json)
     if not json:
         print("next: clusterctl rccl-check")
 
@@ -64,8 +64,8 @@ def up(
 @app.command()
 def status(fleet_name: options.FleetName = None, json: options.Json = False) -> None:
     """Show each host and its state in dstack."""
+    from orchestrator.commands.fleet import host_states
     from orchestrator.store.fleets import require_fleet
-    from orchestrator.workflows.fleet import host_states
 
     fleet = require_fleet(fleet_name)
     _print_fleet(fleet, host_states(fleet), json)
@@ -76,11 +76,11 @@ def down(
     fleet_name: options.FleetName = None, force: options.EndJobs = False, json: options.Json = False
 ) -> None:
     """Stop all that clusterctl started. Checkpoints and caches stay on the hosts."""
+    from orchestrator.commands import fleet as command
     from orchestrator.store.fleets import find_fleet
-    from orchestrator.workflows import fleet as workflow
 
     fleet = find_fleet(fleet_name)
-    workflow.down(fleet, force)
+    command.down(fleet, force)
     if json:
         print_json({"name": fleet and fleet.name, "state": "down"})
     elif fleet:
@@ -132,7 +132,7 @@ def host_json(host: "Host", overrides: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _print_fleet(fleet: "Fleet", states: Mapping[str, str], as_json: bool) -> None:
-    from orchestrator.workflows.inspection import describe_checkpoints
+    from orchestrator.provision.inspection import describe_checkpoints
 
     if as_json:
         print_json(
@@ -168,8 +168,8 @@ def dstack(
     fleet_name: options.FleetName = None,
 ) -> None:
     """Run dstack's own command line against the fleet's server."""
+    from orchestrator.provision.dstack_server import credentials_for
     from orchestrator.store.fleets import require_fleet
-    from orchestrator.workflows.server import credentials_for
 
     credentials = credentials_for(require_fleet(fleet_name).server)
     beside_python = Path(sys.executable).with_name("dstack")

@@ -17,11 +17,11 @@ def lint(
     json: options.Json = False,
 ) -> None:
     """Find mistakes in hand-written dstack files, offline."""
-    from orchestrator.workflows import lint as workflow
+    from orchestrator.commands import lint as command
 
     # Every file is read before any is changed.
-    results = [workflow.lint(path, mend=False) for path in files]
-    results = [workflow.lint(path, mend=True) for path in files] if fix else results
+    results = [command.lint(path, mend=False) for path in files]
+    results = [command.lint(path, mend=True) for path in files] if fix else results
     found, mended = [each for own, _ in results for each in own], sum(count for _, count in results)
     errors = sum(each.severity == "error" for each in found)
     if json:

@@ -13,13 +13,13 @@ import typer
 
 from orchestrator import __version__
 from orchestrator.cli import (
-    check,
     diagnose,
     doctor,
     fleet,
     lint,
     metrics,
     ray,
+    rccl_check,
     recipes,
     runs,
     submit,
@@ -38,7 +38,7 @@ _CHANGES_NOTHING = {"--dry-run", "--help", "-h"}
 _PASSES_WORDS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
 app.command()(doctor.doctor)
-app.command("rccl-check")(check.rccl_check)
+app.command("rccl-check")(rccl_check.rccl_check)
 for _command in (
     submit.submit,
     runs.runs,
@@ -70,7 +70,7 @@ def _root(
     if context.invoked_subcommand is None:
         print(context.get_help())
     elif not _CHANGES_NOTHING & set(context.obj):
-        from orchestrator.workflows.supervisors import adopt_orphans
+        from orchestrator.runs.supervisor_process import adopt_orphans
 
         adopt_orphans()
 

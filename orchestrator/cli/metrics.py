@@ -16,7 +16,7 @@ from orchestrator.cli.output import print_json, require_writable, write_result
 from orchestrator.errors import BadInput, choices_hint
 
 if TYPE_CHECKING:
-    from orchestrator.launch import Step
+    from orchestrator.models.framework import Step
 
 
 def metrics(
@@ -32,7 +32,12 @@ def metrics(
     json: options.Json = False,
 ) -> None:
     """Plot a run's figures, over all of its restarts."""
-    from orchestrator.run_history import PLAIN_NAMES, headline_series, own_number, with_plain_names
+    from orchestrator.frameworks.shared.metrics import (
+        PLAIN_NAMES,
+        headline_series,
+        own_number,
+        with_plain_names,
+    )
 
     if as_csv:
         options.refuse_together("--csv", {"--json": json})
@@ -65,21 +70,22 @@ def metrics(
 
 
 def _steps(name: str | None, from_log: str | None) -> "list[Step]":
+    from orchestrator.commands import metrics
+    from orchestrator.runs import supervisor_process
     from orchestrator.store.runs import find_run
-    from orchestrator.workflows import figures, supervisors
 
     if from_log is None:
-        supervisors.current(run := find_run(name))
-        return figures.steps_of_run(run)
+        supervisor_process.current(run := find_run(name))
+        return metrics.steps_of_run(run)
     options.refuse_together("--from-log", {"RUN": name})
     if from_log == "-":
-        return figures.steps_of_log(sys.stdin.buffer)
+        return metrics.steps_of_log(sys.stdin.buffer)
     with Path(from_log).open("rb") as file:
-        return figures.steps_of_log(file)
+        return metrics.steps_of_log(file)
 
 
 def _print_csv(steps: "Sequence[Step]", names: Sequence[str]) -> None:
-    from orchestrator.run_history import own_number
+    from orchestrator.frameworks.shared.metrics import own_number
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     # A spreadsheet would run a name that looks like a formula.
@@ -94,7 +100,7 @@ def _print_csv(steps: "Sequence[Step]", names: Sequence[str]) -> None:
 def _plot(series: Mapping[str, Sequence[tuple[float, float]]]) -> None:
     import plotext
 
-    from orchestrator.render.pages.chart import round_ticks
+    from orchestrator.reports.chart import round_ticks
 
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for title, points in series.items():
@@ -121,13 +127,14 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Write a run's curves, faults and exact command as one HTML page."""
+    from orchestrator.commands import metrics
+    from orchestrator.runs import supervisor_process
     from orchestrator.store.runs import find_run
-    from orchestrator.workflows import figures, supervisors
 
     run = find_run(name)
     require_writable(path := output or Path(f"{run.name}.html"))
-    supervisors.current(run)
-    page, times = figures.report(run)
+    supervisor_process.current(run)
+    page, times = metrics.report(run)
     write_result(path, page)
     if json:
         print_json({"name": run.name, "file": str(path), **times})

@@ -98,8 +98,8 @@ def inventory(
     key: str | None,
     jump: str | None,
 ) -> "Inventory":
+    from orchestrator.commands.fleet import read_inventory
     from orchestrator.hosts.inventory import HostSpec, parse_host
-    from orchestrator.workflows.fleet import read_inventory
 
     defaults = HostSpec("", user, port, key, parse_host(jump, "--jump: ") if jump else None)
     return read_inventory(hosts or [], file, defaults)
@@ -113,8 +113,8 @@ def placement(
     exclude: list[str] | None,
     checkpoint_dir: str | None = None,
 ) -> "Placement":
+    from orchestrator.models.validation import parse_env
     from orchestrator.planning.placement import Placement
-    from orchestrator.render.text import parse_env
 
     return Placement(fleet, nodes, gpu, checkpoint_dir, parse_env(env or []), host_names(exclude))
 

@@ -93,7 +93,7 @@ def print_dry_run(
         folder = scripts[0].rpartition("/")[0]
         print(f"# ---- {folder}/: {len(scripts)} files that the tasks run; --json has their text\n")
     if command:
-        from orchestrator.render.text import shell_lines
+        from orchestrator.render.yaml_text import shell_lines
 
         print("# ---- what prepares the nodes")
         arguments = list(command[3:])

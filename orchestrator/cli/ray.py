@@ -13,7 +13,7 @@ from orchestrator.cli import completion, options
 from orchestrator.cli.output import print_dry_run, print_json
 
 if TYPE_CHECKING:
-    from orchestrator.workflows.ray_cluster import RayStatus
+    from orchestrator.commands.ray import RayStatus
 
 app = typer.Typer(help="The Ray cluster by itself, for your own jobs.")
 
@@ -40,16 +40,16 @@ def up(
     json: options.Json = False,
 ) -> None:
     """Start Ray on the fleet, with the fabric set up on every node."""
+    from orchestrator.commands import ray
+    from orchestrator.models.recipe import load_recipe
     from orchestrator.planning import training_task
-    from orchestrator.recipe import load_recipe
-    from orchestrator.workflows import ray_cluster
 
     recipe = load_recipe(recipe_name)
     where = options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir)
     if dry_run:
         print_dry_run(training_task.dry_run(where, recipe, image, secrets or []), json)
         return
-    _print_status(ray_cluster.up(where, recipe, image, secrets or [], force, skip_check), json)
+    _print_status(ray.up(where, recipe, image, secrets or [], force, skip_check), json)
     if not json:
         print("next: clusterctl ray shell, and in it: ray job submit -- COMMAND")
 
@@ -57,10 +57,10 @@ def up(
 @app.command()
 def status(fleet: options.FleetName = None, json: options.Json = False) -> None:
     """Show the cluster's nodes, GPUs and running jobs."""
+    from orchestrator.commands import ray
     from orchestrator.store.fleets import require_fleet
-    from orchestrator.workflows import ray_cluster
 
-    _print_status(ray_cluster.status(require_fleet(fleet)), json)
+    _print_status(ray.status(require_fleet(fleet)), json)
 
 
 @app.command()
@@ -68,11 +68,11 @@ def down(
     fleet: options.FleetName = None, force: options.EndJobs = False, json: options.Json = False
 ) -> None:
     """Stop the cluster and free its GPUs."""
+    from orchestrator.commands import ray
     from orchestrator.store.fleets import require_fleet
-    from orchestrator.workflows import ray_cluster
 
-    ray_cluster.down(require_fleet(fleet), force)
-    _print_status(ray_cluster.RayStatus("down"), json)
+    ray.down(require_fleet(fleet), force)
+    _print_status(ray.RayStatus("down"), json)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -81,10 +81,10 @@ def shell(
     fleet: options.FleetName = None,
 ) -> None:
     """Run a shell, or COMMAND, on this machine with RAY_ADDRESS and the token set."""
+    from orchestrator.commands import ray
     from orchestrator.store.fleets import require_fleet
-    from orchestrator.workflows import ray_cluster
 
-    with ray_cluster.opened(require_fleet(fleet)) as jobs:
+    with ray.opened(require_fleet(fleet)) as jobs:
         argv = command or [os.environ.get("SHELL", "/bin/sh")]
         with subprocess.Popen(argv, env={**os.environ, **jobs.env}) as child:
             # Ctrl-C is meant for the command, which still needs the tunnel.

@@ -28,7 +28,7 @@ def recipes(context: typer.Context, json: options.Json = False) -> None:
     """List the recipes that ship."""
     if context.invoked_subcommand:
         return
-    from orchestrator.recipe import load_recipe, recipe_files
+    from orchestrator.models.recipe import load_recipe, recipe_files
 
     found = [load_recipe(name) for name in recipe_files()]
     if json:
@@ -40,8 +40,8 @@ def recipes(context: typer.Context, json: options.Json = False) -> None:
 @app.command()
 def show(name: options.RecipeName, json: options.Json = False) -> None:
     """Print a recipe."""
-    from orchestrator.recipe import load_recipe, recipe_file
-    from orchestrator.textfile import read_text
+    from orchestrator.models.recipe import load_recipe, recipe_file
+    from orchestrator.util.text import read_text
 
     if json:
         print_json(load_recipe(name).model_dump())
@@ -61,8 +61,8 @@ def copy(
     import re
 
     from orchestrator.errors import BadInput
-    from orchestrator.recipe import recipe_file, schema_text
-    from orchestrator.textfile import read_text
+    from orchestrator.models.recipe import recipe_file, schema_text
+    from orchestrator.util.text import read_text
 
     source = recipe_file(name)
     path = file or Path(f"my-{source.stem}.yml")
@@ -86,6 +86,6 @@ def copy(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a recipe."""
-    from orchestrator.recipe import schema_text
+    from orchestrator.models.recipe import schema_text
 
     print(schema_text(), end="")

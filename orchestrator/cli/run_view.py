@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.diagnose import diagnoses_json, print_diagnoses
 from orchestrator.cli.output import paint, print_json
-from orchestrator.durations import format_duration
+from orchestrator.util.durations import format_duration
 
 if TYPE_CHECKING:
-    from orchestrator.clients.dstack import GpuUse
-    from orchestrator.run_record import RunRecord
+    from orchestrator.clients.dstack.api import GpuUse
+    from orchestrator.models.run import RunRecord
 
 _COLOURS = {"succeeded": "green", "failed": "red"}
 _BARS = "▁▂▃▄▅▆▇█"
@@ -70,12 +70,11 @@ def _details(record: "RunRecord") -> dict[str, str | None]:
 def print_run(
     record: "RunRecord", as_json: bool, gpus: "Mapping[str, Sequence[GpuUse]] | None" = None
 ) -> None:
+    from orchestrator.runs import diagnosis
     from orchestrator.store.runs import Run
-    from orchestrator.textfile import read_text, strip_colours
-    from orchestrator.workflows import diagnose
-    from orchestrator.workflows.waiting import last_lines
+    from orchestrator.util.text import last_lines, read_text, strip_colours
 
-    found = diagnose.of_run(Run(record.name)) if record.state == "failed" else []
+    found = diagnosis.of_run(Run(record.name)) if record.state == "failed" else []
     if as_json:
         nodes = [
             {"host": name, "gpus": list(map(asdict, use))} for name, use in (gpus or {}).items()

@@ -12,12 +12,12 @@ from typer import Option
 from orchestrator.cli import options
 from orchestrator.cli.output import print_json, print_table
 from orchestrator.cli.run_view import print_run, run_json, steps_of
-from orchestrator.durations import format_duration
 from orchestrator.errors import BadInput
+from orchestrator.util.durations import format_duration
 
 if TYPE_CHECKING:
+    from orchestrator.commands.follow import Follower
     from orchestrator.store.runs import Run
-    from orchestrator.workflows.follow import Follower
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = 128 + signal.SIGINT
@@ -28,7 +28,7 @@ def follow_run(
     follower: "Follower", as_json: bool, detach: bool = False, quiet: bool = False
 ) -> NoReturn:
     """Exits with the run's result. `quiet` leaves out the summary."""
-    from orchestrator.workflows import follow
+    from orchestrator.commands import follow
 
     run = follower.run
     if not detach and not run.read().is_over:
@@ -50,8 +50,8 @@ def follow_run(
 
 def runs(json: options.Json = False) -> None:
     """List the runs, newest first."""
+    from orchestrator.runs.supervisor_process import current
     from orchestrator.store.runs import Run, all_runs
-    from orchestrator.workflows.supervisors import current
 
     records = [current(Run(record.name)) for record in reversed(all_runs())]
     if json:
@@ -85,9 +85,10 @@ def status(
     json: options.Json = False,
 ) -> None:
     """Show a run's step, reward, speed, restarts and GPU use."""
+    from orchestrator.commands import metrics
+    from orchestrator.commands.follow import Follower
+    from orchestrator.runs import supervisor_process
     from orchestrator.store.runs import find_run
-    from orchestrator.workflows import figures, supervisors
-    from orchestrator.workflows.follow import Follower
 
     run = find_run(name)
     if watch:
@@ -95,37 +96,38 @@ def status(
         _watch(run)
     if follow:
         follow_run(Follower(run), json)
-    record = supervisors.current(run)
-    print_run(record, json, figures.gpu_use(record))
+    record = supervisor_process.current(run)
+    print_run(record, json, metrics.gpu_use(record))
 
 
 def _watch(run: "Run") -> NoReturn:
-    from orchestrator.workflows import figures, supervisors
+    from orchestrator.commands import metrics
+    from orchestrator.runs import supervisor_process
 
     while True:
-        record = supervisors.current(run)
-        gpus = figures.gpu_use(record)
+        record = supervisor_process.current(run)
+        gpus = metrics.gpu_use(record)
         print("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n", end="")
         print_run(record, False, gpus)
         sys.stdout.flush()
         if record.is_over:
             raise typer.Exit(int(record.state != "succeeded"))
         time.sleep(_WATCH_SECONDS)
-        supervisors.adopt_orphans()
+        supervisor_process.adopt_orphans()
 
 
 def logs(name: options.RunName = None, follow: Follow = False, json: options.Json = False) -> None:
     """Print a run's full log, of all its attempts."""
+    from orchestrator.commands.follow import Follower
+    from orchestrator.runs import supervisor_process
     from orchestrator.store.runs import find_run
-    from orchestrator.textfile import read_text, strip_colours
-    from orchestrator.workflows import supervisors
-    from orchestrator.workflows.follow import Follower
+    from orchestrator.util.text import read_text, strip_colours
 
     run = find_run(name)
     if follow:
         options.refuse_together("--follow", {"--json": json})
         follow_run(Follower(run, lambda line: print(line, flush=True)), False, quiet=True)
-    supervisors.current(run)
+    supervisor_process.current(run)
     # A run that never got to training has only the logs of its preparation.
     files = (run.log_file, run.prepare_log_file, run.image_log_file)
     texts = (strip_colours(read_text(file)) for file in files if file.exists())
@@ -138,8 +140,8 @@ def logs(name: options.RunName = None, follow: Follow = False, json: options.Jso
 
 def stop(name: options.RunName = None, json: options.Json = False) -> None:
     """Stop a run. Its checkpoints stay."""
+    from orchestrator.commands import follow
     from orchestrator.store.runs import find_run
-    from orchestrator.workflows import follow
 
     print_run(follow.stop(find_run(name)), json)
 
@@ -155,15 +157,15 @@ def ui(
     """Open the dstack UI at a run's GPU metrics."""
     import webbrowser
 
+    from orchestrator.commands import ui
     from orchestrator.store.runs import find_run
-    from orchestrator.workflows import dashboards
 
     record = find_run(name).read()
     if token:
         options.refuse_together("--token", {"--json": json})
-        print(dashboards.ray_token(record) if ray else dashboards.dstack_token(record))
+        print(ui.ray_token(record) if ray else ui.dstack_token(record))
         return
-    with dashboards.opened(record, forward_ray=ray) as urls:
+    with ui.opened(record, forward_ray=ray) as urls:
         url = urls.ray_dashboard if ray else urls.metrics or urls.ray_dashboard
         if json:
             print_json({"name": record.name, **urls._asdict()})

@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from orchestrator.cli import options
-from orchestrator.cli import supervision_options as supervision
-from orchestrator.cli.check import print_report, report_json
+from orchestrator.cli import options, policy_options
 from orchestrator.cli.output import print_dry_run, print_json, print_problems
+from orchestrator.cli.rccl_check import print_report, report_json
 from orchestrator.cli.runs import follow_run
 
 
@@ -47,22 +46,22 @@ def submit(
     check_binary: Annotated[
         str | None, Option("--check-binary", help="rccl-check's --binary.")
     ] = None,
-    retries: supervision.Retries = None,
-    startup_timeout: supervision.StartupTimeout = None,
-    step_timeout: supervision.StepTimeout = None,
-    host_timeout: supervision.HostTimeout = None,
-    idle_timeout: supervision.IdleTimeout = None,
-    keep_checkpoints: supervision.KeepCheckpoints = None,
-    on_finish: supervision.OnFinish = None,
-    detach: supervision.Detach = False,
+    retries: policy_options.Retries = None,
+    startup_timeout: policy_options.StartupTimeout = None,
+    step_timeout: policy_options.StepTimeout = None,
+    host_timeout: policy_options.HostTimeout = None,
+    idle_timeout: policy_options.IdleTimeout = None,
+    keep_checkpoints: policy_options.KeepCheckpoints = None,
+    on_finish: policy_options.OnFinish = None,
+    detach: policy_options.Detach = False,
     force: options.Overwrite = False,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
     """Check the job and the fabric, start the cluster, and train."""
+    from orchestrator.models.recipe import load_recipe
+    from orchestrator.models.run import Gate, Policy
     from orchestrator.planning.plan import Submission, plan_dry_run
-    from orchestrator.recipe import load_recipe
-    from orchestrator.run_record import Gate, Policy
 
     if local:
         for_fleets = {
@@ -73,7 +72,7 @@ def submit(
             "--image": image,
         }
         options.refuse_together("--local", for_fleets)
-    policy = supervision.policy(
+    policy = policy_options.policy(
         retries,
         keep_checkpoints,
         startup=startup_timeout,
@@ -95,7 +94,7 @@ def submit(
         if skip_check
         else Gate(min_busbw=min_busbw, image=check_image, binary=check_binary),
         policy=Policy(**policy),
-        on_finish=supervision.webhook_url(on_finish),
+        on_finish=policy_options.webhook_url(on_finish),
         check_image=not skip_image_check,
         local=local,
         force=force,
@@ -106,11 +105,12 @@ def submit(
         facts = {"notes": [*launch.notes, *launch.warnings], "memory": asdict(launch.memory)}
         print_dry_run(files, json, launch.command, launch.prepare, facts)
         return
-    from orchestrator.workflows import gate, train
+    from orchestrator.commands import submit
+    from orchestrator.provision import preflight
 
     try:
-        follower = train.submit(submission)
-    except gate.GateClosed as closed:
+        follower = submit.submit(submission)
+    except preflight.GateClosed as closed:
         if json:
             error = {"message": str(closed), "hint": closed.hint}
             print_json({"error": error, "check": report_json(closed.report)})
@@ -125,22 +125,22 @@ def resume(
     name: options.RunName = None,
     nodes: Annotated[int | None, Option("--nodes", help="Must be what the run had.")] = None,
     exclude: options.Exclude = None,
-    retries: supervision.Retries = None,
-    startup_timeout: supervision.StartupTimeout = None,
-    step_timeout: supervision.StepTimeout = None,
-    host_timeout: supervision.HostTimeout = None,
-    idle_timeout: supervision.IdleTimeout = None,
-    keep_checkpoints: supervision.KeepCheckpoints = None,
-    on_finish: supervision.OnFinish = None,
-    detach: supervision.Detach = False,
+    retries: policy_options.Retries = None,
+    startup_timeout: policy_options.StartupTimeout = None,
+    step_timeout: policy_options.StepTimeout = None,
+    host_timeout: policy_options.HostTimeout = None,
+    idle_timeout: policy_options.IdleTimeout = None,
+    keep_checkpoints: policy_options.KeepCheckpoints = None,
+    on_finish: policy_options.OnFinish = None,
+    detach: policy_options.Detach = False,
     json: options.Json = False,
 ) -> None:
     """Continue a failed or stopped run from its newest complete checkpoint."""
+    from orchestrator.commands import resume as command
+    from orchestrator.commands.follow import Follower
     from orchestrator.store.runs import find_run
-    from orchestrator.workflows import resume as workflow
-    from orchestrator.workflows.follow import Follower
 
-    policy = supervision.policy(
+    policy = policy_options.policy(
         retries,
         keep_checkpoints,
         startup=startup_timeout,
@@ -148,8 +148,8 @@ def resume(
         host=host_timeout,
         idle=idle_timeout,
     )
-    url, excluded = supervision.webhook_url(on_finish), options.host_names(exclude)
+    url, excluded = policy_options.webhook_url(on_finish), options.host_names(exclude)
     follower = Follower(find_run(name))
     follower.pass_over_the_past()
-    workflow.resume(follower.run, nodes, excluded, policy, url)
+    command.resume(follower.run, nodes, excluded, policy, url)
     follow_run(follower, json, detach)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.run_record import ProcessId
+from orchestrator.models.run import ProcessId
 
 
 def free_port(preferred: int = 0) -> int:

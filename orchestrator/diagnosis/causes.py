@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from orchestrator.diagnosis.signatures import PhraseFinder, Rank, Signature, signatures
-from orchestrator.diagnosis.text import Window, readable, windows
-from orchestrator.log_prefixes import strip_prefixes_from_bytes
-from orchestrator.textfile import blocks_of_text
+from orchestrator.diagnosis.window import Window, readable, windows
+from orchestrator.util.log_prefixes import strip_prefixes_from_bytes
+from orchestrator.util.text import blocks_of_text
 
 # Hydra prints a Ray task's traceback with only Ray's own heading.
 _TRACEBACKS = ("Traceback (most recent call last):", "ray::*() (pid=#, ip=")

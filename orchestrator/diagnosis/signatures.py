@@ -10,7 +10,7 @@ import yaml
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 from pydantic import BaseModel
 
-from orchestrator.diagnosis.text import squeeze
+from orchestrator.diagnosis.window import squeeze
 
 # From the likeliest root cause down. An unknown error is a traceback that no signature explains.
 Rank = Literal["error", "unknown", "lost-contact", "fallback", "consequence", "warning"]

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.launch import Framework
+from orchestrator.models.framework import Framework
 
 
 def framework_names() -> list[str]:

@@ -3,7 +3,7 @@
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.shared import step_lines
 from orchestrator.frameworks.shared.preparation import Preparation
-from orchestrator.launch import Framework, Launch, Request
+from orchestrator.models.framework import Framework, Launch, Request
 from orchestrator.node.command_node import rank_variables
 
 

@@ -10,7 +10,7 @@ from orchestrator.frameworks.shared import flags as f
 from orchestrator.frameworks.shared import step_lines
 from orchestrator.frameworks.shared.checkpoint_folders import lack, numbered_folders
 from orchestrator.frameworks.shared.preparation import Preparation, torchrun
-from orchestrator.launch import Checkpoint, Framework, Launch, Request
+from orchestrator.models.framework import Checkpoint, Framework, Launch, Request
 from orchestrator.node.checkpoint_files import Listing
 from orchestrator.node.lora_options import add_options
 

@@ -9,7 +9,7 @@ from orchestrator.frameworks.shared import flags as f
 from orchestrator.frameworks.shared.checkpoint_folders import lack, numbered_folders
 from orchestrator.frameworks.shared.model_size import count_parameters
 from orchestrator.frameworks.shared.preparation import Preparation, torchrun
-from orchestrator.launch import Checkpoint, Framework, Launch, Request, Step
+from orchestrator.models.framework import Checkpoint, Framework, Launch, Request, Step
 from orchestrator.node.checkpoint_files import Listing
 
 _BATCH, _MICRO_BATCH = "--train.global_batch_size", "--train.micro_batch_size"

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from orchestrator.errors import BadInput, Problem
-from orchestrator.names import LONGEST_FLEET_NAME, is_dstack_name, mend_name
-from orchestrator.textfile import line_of, load_model, parse_yaml
+from orchestrator.util.names import LONGEST_FLEET_NAME, is_dstack_name, mend_name
+from orchestrator.util.yaml_files import line_of, load_model, parse_yaml
 
 MOST_HOSTS = 4096
 _HOST = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from orchestrator.lint.fault import Fault, Replace
 from orchestrator.lint.task import TaskView
+from orchestrator.lint.violation import Fault, Replace
 from orchestrator.node.variables import RCCL_PREFIXES
 
 # The rest of one shell command, over continued lines.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import yaml
 
-from orchestrator.lint.fault import Fault, Insert, Replace
-from orchestrator.textfile import locate
+from orchestrator.lint.violation import Fault, Insert, Replace
+from orchestrator.util.yaml_files import locate
 
 
 class _Change(NamedTuple):

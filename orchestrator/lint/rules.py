@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from orchestrator.cluster import FIT_TAG
 from orchestrator.lint import commands, variables
-from orchestrator.lint.fault import Fault, Insert, Replace
 from orchestrator.lint.task import TaskView, as_list
-from orchestrator.names import is_dstack_name, mend_name
+from orchestrator.lint.violation import Fault, Insert, Replace
+from orchestrator.models.cluster import FIT_TAG
+from orchestrator.util.names import is_dstack_name, mend_name
 
 
 def check(config: Mapping[str, Any], addresses_checked: bool = False) -> list[Fault]:

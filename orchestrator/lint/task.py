@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from orchestrator.hardware import gpu_named_in
 from orchestrator.lint import shell
-from orchestrator.lint.fault import Place
+from orchestrator.lint.violation import Place
+from orchestrator.models.gpus import gpu_named_in
 
 PLUGIN_SWITCH = "CLUSTERCTL_PLUGIN"
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from orchestrator.lint.fault import Fault, Remove, Replace
 from orchestrator.lint.task import TaskView, Variable
+from orchestrator.lint.violation import Fault, Remove, Replace
 from orchestrator.node.variables import looks_secret
 
 _DISCOVERY = "leave it to the clusterctl plugin, or take each host's value from `clusterctl doctor`"

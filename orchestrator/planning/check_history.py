@@ -4,11 +4,11 @@ import logging
 import statistics
 from datetime import datetime, timedelta, timezone
 
-from orchestrator.cluster import Cluster
-from orchestrator.durations import format_duration
+from orchestrator.models.cluster import Cluster
 from orchestrator.node.variables import fabric_env
 from orchestrator.rccl.threshold import Threshold
 from orchestrator.store.checks import CheckRecord, recent_checks
+from orchestrator.util.durations import format_duration
 
 log = logging.getLogger(__name__)
 _PASS_LASTS = timedelta(hours=24)

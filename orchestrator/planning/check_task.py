@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from orchestrator.cluster import Cluster
 from orchestrator.errors import BadInput
+from orchestrator.models.cluster import Cluster
+from orchestrator.models.run import Gate
 from orchestrator.node.variables import fabric_env
 from orchestrator.rccl.threshold import Threshold, cluster_threshold, given_threshold
 from orchestrator.render.tasks import Task, render_check
-from orchestrator.run_record import Gate
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
-"""Which hosts a task runs on, and a fresh look at them before it does."""
+"""Which hosts a task runs on."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from orchestrator.cluster import DEFAULT_FLEET_NAME, Cluster, Fleet, Host
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.hardware import parse_gpu
 from orchestrator.hosts.inventory import MOST_HOSTS
+from orchestrator.models.cluster import DEFAULT_FLEET_NAME, Cluster, Fleet, Host
+from orchestrator.models.gpus import parse_gpu
+from orchestrator.models.recipe import Recipe, Size
+from orchestrator.models.run import RunRecord
+from orchestrator.models.validation import host_path
 from orchestrator.node.variables import fabric_env
 from orchestrator.planning import check_history
-from orchestrator.recipe import Recipe, Size
-from orchestrator.render.text import host_path
-from orchestrator.run_record import RunRecord
 from orchestrator.store.fleets import find_fleet, require_fleet
 
 log = logging.getLogger(__name__)

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from orchestrator.cluster import Cluster, digest
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
-from orchestrator.launch import Framework, Launch, Request, Source
+from orchestrator.models.cluster import Cluster, digest
+from orchestrator.models.framework import Framework, Launch, Request, Source
+from orchestrator.models.recipe import Recipe
+from orchestrator.models.run import Gate, Job, Policy
+from orchestrator.models.validation import check_env
 from orchestrator.node import toy
 from orchestrator.planning import check_task, placement, sources, training_task
-from orchestrator.recipe import Recipe
 from orchestrator.render.tasks import Task
-from orchestrator.render.text import check_env
-from orchestrator.run_record import Gate, Job, Policy
 from orchestrator.store.home import home
 from orchestrator.store.runs import Run
 

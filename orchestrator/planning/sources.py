@@ -1,4 +1,4 @@
-"""What --model and --data name, and getting local files onto the hosts."""
+"""What --model and --data name, and where each will be on the hosts."""
 
 import hashlib
 import logging
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.cluster import digest
 from orchestrator.errors import BadInput
-from orchestrator.launch import HUB_NAME, Source
-from orchestrator.render.text import host_path
+from orchestrator.models.cluster import digest
+from orchestrator.models.framework import HUB_NAME, Source
+from orchestrator.models.validation import host_path
 
 log = logging.getLogger(__name__)
 _ON_HOSTS = "host:"

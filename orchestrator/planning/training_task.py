@@ -3,18 +3,18 @@
 import os
 from collections.abc import Sequence
 
-from orchestrator.cluster import Cluster
 from orchestrator.errors import BadInput
+from orchestrator.models.cluster import Cluster
+from orchestrator.models.recipe import Recipe
+from orchestrator.models.run import Job
+from orchestrator.models.validation import check_variable_name
 from orchestrator.planning import placement, sources
-from orchestrator.recipe import Recipe
 from orchestrator.render.tasks import (
     RAY_TOKEN,
     Task,
     render_nodes,
     render_ray,
 )
-from orchestrator.render.text import check_variable_name
-from orchestrator.run_record import Job
 
 _USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.node.image_check import OUTCOME_MESSAGE, RDMA_MESSAGE, TIMING_MESSAGE
 from orchestrator.rccl.network import describe_gpudirect_off
-from orchestrator.rccl.output import PerfOutput, parse_output
+from orchestrator.rccl.parse import PerfOutput, parse_output
 from orchestrator.rccl.threshold import Threshold
 
 _OUTCOME = re.compile(re.escape(OUTCOME_MESSAGE) + r"(\S+): (\w+)")

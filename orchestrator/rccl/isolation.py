@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.hardware import CABLE_FIX
+from orchestrator.models.gpus import CABLE_FIX
 from orchestrator.rccl.network import GpuDirectOff, describe_gpudirect_off
 from orchestrator.rccl.pairs import search_pairs
 from orchestrator.rccl.rails import BadRail, Pair, Rails, bad_ends, search_rails

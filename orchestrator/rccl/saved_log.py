@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from orchestrator.node.rccl_node import MEASURED_MESSAGE
-from orchestrator.rccl.output import PerfOutput, parse_output, split_runs
+from orchestrator.rccl.parse import PerfOutput, parse_output, split_runs
 from orchestrator.rccl.verdict import Expectation, Judgement, judge, separate_runs_doubt
 
 # In a check's own log, this opens each measurement of a part of the fleet.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.rccl.output import parse_output
+from orchestrator.rccl.parse import parse_output
 
 Fault = Literal["slow", "hang", "wrong", "tcp", "error"]
 # One lost rail of eight leaves 87.5%, and 92% is four deviations of a 2% noise.

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.hardware import GpuModel
+from orchestrator.models.gpus import GpuModel
 from orchestrator.rccl.network import GpuDirectOff, Transport, describe_gpudirect_off
-from orchestrator.rccl.output import PerfOutput, Row
+from orchestrator.rccl.parse import PerfOutput, Row
 from orchestrator.rccl.threshold import Threshold
 
 _AMD_JUDGES_AT = 8 * 10**9

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cluster import Login
 from orchestrator.errors import BadInput
 from orchestrator.hosts.network import is_private
+from orchestrator.models.cluster import Login
 from orchestrator.node.variables import looks_secret
-from orchestrator.render.text import to_yaml
+from orchestrator.render.yaml_text import to_yaml
 
 
 def fleet_path(name: str) -> str:

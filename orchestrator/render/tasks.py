@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import node
-from orchestrator.cluster import FIT_TAG, Cluster, digest, outermost
-from orchestrator.launch import Launch
+from orchestrator.models.cluster import FIT_TAG, Cluster, digest, outermost
+from orchestrator.models.framework import Launch
+from orchestrator.models.validation import check_image
 from orchestrator.node.command_node import COMMAND, PREPARE, SUPERVISED
 from orchestrator.node.fabric import HOST_MOUNT
 from orchestrator.node.rccl_build import RUN_PACKAGES
 from orchestrator.node.variables import KEEP_VARIABLE
-from orchestrator.render.text import check_image, literal, to_yaml
+from orchestrator.render.yaml_text import literal, to_yaml
 
 NODE_PACKAGE = "clusterctl_node"
 DASHBOARD_PORT = 8265

@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from orchestrator.cluster import Fleet
 from orchestrator.errors import BadInput, choices_hint
+from orchestrator.models.cluster import Fleet
 from orchestrator.store.home import home, load_record, locked, save_record
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.errors import BadInput, Problem
-from orchestrator.textfile import decode
+from orchestrator.util.text import decode
 
 # The seal is in the file itself, so it holds in a clone on another machine too.
 _SEAL = re.compile(r"^# clusterctl-seal v1 (\w+)\n\Z", re.MULTILINE)

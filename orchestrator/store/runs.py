@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.run_record import Event, RunRecord, State, now
+from orchestrator.models.run import Event, RunRecord, State, now
 from orchestrator.store.home import home, load_record, locked, make_private_folder, save_record
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

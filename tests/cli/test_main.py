@@ -10,8 +10,8 @@ import pytest
 import typer.main
 
 from orchestrator.cli.main import app
+from orchestrator.provision.clusters import _warn_if_open
 from orchestrator.store.fleets import save_fleet
-from orchestrator.workflows.ray_cluster import _warn_if_open
 from tests.builders import cluster_of, fleet_of, new_run
 from tests.conftest import CHECKOUT
 from tests.lab.sysfs import broadcom_host

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.durations import format_duration, parse_duration
 from orchestrator.frameworks import framework
-from orchestrator.run_record import Event, now
+from orchestrator.models.run import Event, now
+from orchestrator.runs.progress import Progress
 from orchestrator.store.runs import write_log_at
-from orchestrator.workflows.progress import Progress
+from orchestrator.util.durations import format_duration, parse_duration
 from tests.builders import new_run
 from tests.diagnosis.damage import DAMAGE
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.clients.processes import end_tree, free_port
-from orchestrator.clients.ray_jobs import RayJobs
 from orchestrator.errors import Unreachable
-from orchestrator.launch import Launch
+from orchestrator.models.framework import Launch
 from tests.lab.cluster import wait_for
 
 pytestmark = pytest.mark.slow

@@ -7,9 +7,9 @@ import threading
 import paramiko
 import pytest
 
-from orchestrator import parallel
-from orchestrator.clients.ssh import Connection
+from orchestrator.clients.ssh.connection import Connection
 from orchestrator.errors import Unreachable
+from orchestrator.util import parallel
 
 
 class Stuck(paramiko.ServerInterface):

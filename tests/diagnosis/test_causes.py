@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from orchestrator.diagnosis.causes import diagnose, diagnose_text
 from orchestrator.diagnosis.signatures import signatures
 from orchestrator.store.runs import write_log_at
-from orchestrator.textfile import blocks_of_file
+from orchestrator.util.text import blocks_of_file
 from tests.builders import new_run, perf_log
 from tests.conftest import shared
 from tests.diagnosis.damage import DAMAGE

@@ -20,7 +20,7 @@ REPORT = (
 )
 DELETE_AND_UP = """\
 from orchestrator.cli.main import run
-from orchestrator.workflows import server
+from orchestrator.provision import dstack_server as server
 
 def connect_and_delete(where, connect=server.connect):
     server.connect = connect

@@ -134,7 +134,7 @@ def test_a_host_that_cannot_download_dstacks_shim_is_named_at_once(lab):
     err = lab.clusterctl("fleet", "up", "gpu-1", env=env, expect=3).err
     assert "gpu-1: cannot download dstack's shim: curl: (7)" in err
     assert "secret" not in err
-    assert not lab.running("dstack_internal")
+    assert not lab.running("dstack.internal")
 
 
 @pytest.fixture
@@ -171,4 +171,4 @@ def test_a_fleet_behind_a_jump_host_on_the_embedded_server(lab):
     assert set(listening) == {HUB, status["server"]["url"].removeprefix("http://")}
 
     lab.clusterctl("fleet", "down")
-    assert lab.running("dstack_internal", "shim.py", "ssh ") == []
+    assert lab.running("dstack.internal", "shim.py", "ssh ") == []

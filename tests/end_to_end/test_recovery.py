@@ -92,18 +92,18 @@ def test_the_figures_run_on_across_the_restart(lab):
 
 def test_the_supervisor_killed_and_then_the_dstack_server_restarted(lab):
     with paused_after_step_7(lab, "orphan"):
-        lab.signal("supervision orphan", signal.SIGKILL)
+        lab.signal("supervisor orphan", signal.SIGKILL)
         both = [lab.start_clusterctl("status", "--json") for _ in range(2)]
         results = [json.loads(each.communicate()[0]) for each in both]
         assert [(each["state"], each["step"]) for each in results] == [("running", 7)] * 2
-        wait_for(lambda: len(lab.running("supervision orphan")) == 1, "one supervisor")
+        wait_for(lambda: len(lab.running("supervisor orphan")) == 1, "one supervisor")
         gpus = [{"percent": 40, "memory_bytes": 3 << 30}]
         nodes = [{"host": host, "gpus": gpus} for host in ("gpu-1", "gpu-2")]
         assert lab.clusterctl("status", "--json").json["nodes"] == nodes
         lab.signal("quick_server.py", signal.SIGKILL)
         lab.start_dstack_server()
         assert "is under way" in submit(lab, "second", expect=2).err
-        lab.signal("supervision orphan", signal.SIGKILL)
+        lab.signal("supervisor orphan", signal.SIGKILL)
     # It trains to its end with no one watching.
     wait_for(lambda: not lab.running("scripted/trainer.py"), "the job's end")
     assert finished(lab, "orphan", repeated=[])["attempts"] == 1
@@ -156,7 +156,7 @@ def test_on_per_host_disks_the_run_waits_for_its_host_and_outlives_a_kill_while_
         wait_for(lambda: "gpu-2 is needed" in story(lab.record("waits")), "the wait", 300)
     wait_for(lambda: "starting the cluster again" in story(lab.record("waits")), "the host", 400)
     wait_for(lambda: lab.running("gcs/gcs_server"), "Ray")
-    lab.signal("supervision waits", signal.SIGKILL)
+    lab.signal("supervisor waits", signal.SIGKILL)
     assert finished(lab, "waits", repeated=[7])["hosts"] == ["gpu-1", "gpu-2"]
 
 
@@ -172,7 +172,7 @@ def test_a_host_cut_off_with_a_spare_present_and_then_the_gpus_are_released(lab)
     assert result["hosts"] == ["gpu-1", "gpu-3"]
     hook.wait(60)
     assert json.loads((lab.work / "posted.json").read_text())["state"] == "succeeded"
-    wait_for(lambda: not lab.running("supervision"), "the supervisors to leave")
+    wait_for(lambda: not lab.running("orchestrator.supervisor"), "the supervisors to leave")
     assert lab.clusterctl("ray", "status", "--json").json["state"] == "down"
     holders = lab.run("grep", "-rl", "secret-path", lab.home, lab.work).stdout.split()
     assert [path.rpartition("/")[2] for path in holders] == ["webhook"]

@@ -194,5 +194,8 @@ def test_fleet_down_spares_a_running_job_unless_forced_and_then_leaves_nothing(l
     assert (status["gpus"], status["jobs"], status["token_auth"]) == (2, ["own"], True)
     assert "the job own is running" in lab.clusterctl("fleet", "down", expect=2).err
     lab.clusterctl("fleet", "down", "--force")
-    assert lab.running("ray", "supervision", "shim.py", "runner.py", "clusterctl", "ssh ") == []
+    assert (
+        lab.running("ray", "orchestrator.supervisor", "shim.py", "runner.py", "clusterctl", "ssh ")
+        == []
+    )
     assert lab.clusterctl("status", "first", "--json").json["state"] == "succeeded"

@@ -9,7 +9,7 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from orchestrator.clients.ssh import Output
+from orchestrator.clients.ssh.connection import Output
 from tests.builders import perf_log
 from tests.fake.jobs import JobRunner, missing_module
 

@@ -11,18 +11,19 @@ import pytest
 import yaml
 
 from orchestrator.cli.main import run
-from orchestrator.clients.ray_jobs import RayJobs
+from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.commands import ray
 from orchestrator.errors import BadInput, Failed, Unreachable
+from orchestrator.provision import dstack_server
 from orchestrator.store.fleets import require_fleet
-from orchestrator.workflows import ray_cluster, server
-from orchestrator.workflows.waiting import Wait
+from orchestrator.util.polling import Wait
 
 FLEET, TASK = "amd-fleet", "amd-fleet-ray"
 RAY_UP = ["ray", "up", "--image=lab/plain:1"]
 
 
 def connect():
-    return server.connect(require_fleet(FLEET).server)
+    return dstack_server.connect(require_fleet(FLEET).server)
 
 
 def eventually(condition):
@@ -72,7 +73,7 @@ def a_busy_fleet():
 def ray_jobs():
     assert run(RAY_UP) == 0
     fleet = require_fleet(FLEET)
-    with ray_cluster.opened(fleet) as jobs:
+    with ray.opened(fleet) as jobs:
         assert {node.address for node in jobs.nodes()} == {host.address for host in fleet.hosts}
         assert jobs.wants_token
         with pytest.raises(Unreachable, match="refuses the token"):

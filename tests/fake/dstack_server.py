@@ -9,7 +9,7 @@ import yaml
 from dstack.api import Task
 from dstack.plugins import FleetSpec
 
-from orchestrator.clients.dstack import GpuUse, Instance, Job, TaskState
+from orchestrator.clients.dstack.api import GpuUse, Instance, Job, TaskState
 from orchestrator.errors import BadInput, Failed, Unreachable
 from tests.fake.containers import Container, start_program
 from tests.fake.hosts import USER_KEY

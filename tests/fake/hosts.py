@@ -10,7 +10,7 @@ import json
 import shutil
 import tarfile
 
-from orchestrator.clients.ssh import Connection, Output
+from orchestrator.clients.ssh.connection import Connection, Output
 from orchestrator.errors import Unreachable
 from orchestrator.node import checkpoint_files
 from tests.builders import host_of

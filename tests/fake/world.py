@@ -9,8 +9,9 @@ from pathlib import Path
 import requests
 
 from orchestrator.cli.main import run
-from orchestrator.clients import dstack, dstack_server, ssh
-from orchestrator.clients.ray_jobs import RayJobs
+from orchestrator.clients.dstack import api, servers
+from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.clients.ssh import connection
 from orchestrator.store.home import home
 from tests.conftest import Result
 from tests.fake import hosts, ray_dashboard
@@ -41,10 +42,10 @@ class World:
         session = functools.partial(ray_dashboard.Session, self)
         network = {requests: Overlay(requests, Session=session, post=self._post)}
         replace_in_product(monkeypatch, self.control.overlays() | network)
-        monkeypatch.setattr(ssh, "_log_in", functools.partial(hosts.log_in, self))
-        monkeypatch.setattr(dstack, "Dstack", functools.partial(FakeDstack, self))
+        monkeypatch.setattr(connection, "_log_in", functools.partial(hosts.log_in, self))
+        monkeypatch.setattr(api, "Dstack", functools.partial(FakeDstack, self))
         answers = self.control.embedded_server_answers
-        monkeypatch.setattr(dstack_server, "answers", lambda *_, **__: answers())
+        monkeypatch.setattr(servers, "answers", lambda *_, **__: answers())
         stream = functools.partial(ray_dashboard.streaming_log, self.clock)
         monkeypatch.setattr(RayJobs, "streaming_log", lambda *arguments: stream(*arguments))
         for name in ("propagate", "level"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.recipe import recipe_files
+from orchestrator.models.recipe import recipe_files
 from tests.examples import COMMANDS, commands_of
 
 

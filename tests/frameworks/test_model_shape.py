@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.memory_cases import MODELS
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.shared.model_shape import from_config, shape_of
-from orchestrator.launch import Source
+from orchestrator.models.framework import Source
 
 QWEN = MODELS["Qwen2.5-7B"]
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.shared.flags import merge, parse_flags, to_words
+from orchestrator.frameworks.shared.metrics import read_steps
 from orchestrator.node.checkpoint_files import Listing
-from orchestrator.run_history import read_steps
 
 
 def plan(cli, recipe, *words):

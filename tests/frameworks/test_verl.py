@@ -12,9 +12,9 @@ from orchestrator.frameworks.shared.step_lines import read_step
 from orchestrator.frameworks.verl import batches
 from orchestrator.frameworks.verl.overrides import known_keys, parse_overrides, setting
 from orchestrator.frameworks.verl.releases import RELEASES
+from orchestrator.models.recipe import load_recipe
 from orchestrator.node.verl_prepare import compose
-from orchestrator.recipe import load_recipe
-from orchestrator.workflows.progress import Progress
+from orchestrator.runs.progress import Progress
 from tests.parsers.verl_keys import keys_of
 
 needs_verl = pytest.mark.skipif(not importlib.util.find_spec("verl"), reason="verl is missing")

@@ -16,9 +16,9 @@ from orchestrator.frameworks.verl import batches, memory
 from orchestrator.frameworks.verl.command import plan
 from orchestrator.frameworks.verl.overrides import key_problem, parse_overrides
 from orchestrator.frameworks.verl.releases import AMD_BRANCH
-from orchestrator.launch import Request, Source
-from orchestrator.recipe import load_recipe
-from orchestrator.run_record import Job
+from orchestrator.models.framework import Request, Source
+from orchestrator.models.recipe import load_recipe
+from orchestrator.models.run import Job
 from tests.frameworks.test_model_shape import put_in_cache
 
 GIB = 2**30

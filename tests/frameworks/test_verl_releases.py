@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.recipe import load_recipe
+from orchestrator.models.recipe import load_recipe
 from tests.conftest import shared
 from tests.frameworks.test_verl import command
 

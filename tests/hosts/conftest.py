@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.hosts.checks import examine
 from orchestrator.node.live import Live
-from orchestrator.workflows.inspection import read_sysroot
+from orchestrator.provision.inspection import read_sysroot
 from tests.lab.sysfs import broadcom_host, build_sysroot
 
 

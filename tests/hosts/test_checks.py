@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.hosts.checks import examine, reach
+from orchestrator.hosts.checks import examine, reachability
 from orchestrator.node.live import Disk, Live
 from tests.builders import hosts_of
 from tests.lab.sysfs import broadcom_host, build_sysroot, config_space, kfd_node, write
@@ -231,9 +231,9 @@ def reach_findings(count, answer):
         for rail, nic in enumerate(host.rails_in_order):
             (interface,) = [each for each in host.facts.interfaces if each.name == nic.netdev]
             interface.addresses = [f"10.{rail}.{number}.0/31"]
-    paths = reach.paths_to_try(hosts)
+    paths = reachability.paths_to_try(hosts)
     assert len(paths) == 8 * count
-    found = reach.judge(
+    found = reachability.judge(
         hosts,
         {path: answer({(e.host, e.device) for e in (path.source, path.target)}) for path in paths},
     )

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from orchestrator.cluster import Cluster
 from orchestrator.hosts.checks import examine
+from orchestrator.models.cluster import Cluster
+from orchestrator.provision.inspection import read_sysroot
 from orchestrator.rccl.threshold import cluster_threshold
-from orchestrator.workflows.inspection import read_sysroot
 from tests.conftest import shared
 
 TOPOLOGY = "/mnt/host/etc/crusoe/rccl_topo/mi355x-288gb-ib.xml"

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.clients.remote import Remote
-from orchestrator.clients.ssh import Output
-from orchestrator.hardware import GPU_MODELS
+from orchestrator.clients.ssh.connection import Output
+from orchestrator.clients.ssh.remote_call import Remote
+from orchestrator.models.gpus import GPU_MODELS
 from orchestrator.node import live
 from tests.builders import host_of
 from tests.conftest import shared

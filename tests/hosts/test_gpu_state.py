@@ -9,8 +9,8 @@ from orchestrator.hosts.checks import examine
 from orchestrator.node import gpu_state, limited, live
 from orchestrator.node.gpu_state import GpuProcess
 from orchestrator.node.kernel_log import parse_kernel_log
-from orchestrator.workflows import counters, doctor
-from orchestrator.workflows.inspection import own_containers
+from orchestrator.provision import counters, host_check
+from orchestrator.provision.inspection import own_containers
 from tests.hosts.conftest import kinds, known, running
 
 ADDRESS = "0000:13:00.0"
@@ -113,9 +113,9 @@ def test_a_faulty_gpu_stops_even_one_host_and_the_error_names_the_way_on(new_hos
     host = new_host()
     host.health.gpus[ADDRESS].uncorrectable_errors = {"umc": 1}
     with pytest.raises(Failed) as refusal:
-        doctor.require_usable(examine([host], {}), with_fabric=True)
+        host_check.require_usable(examine([host], {}), with_fabric=True)
     assert refusal.value.problems[-1].hint.endswith("GPU; or go on regardless with --skip-check")
-    assert doctor.errors_in(examine([host], {}), with_fabric=False) == []
+    assert host_check.errors_in(examine([host], {}), with_fabric=False) == []
 
 
 def test_a_gpu_whose_files_hang_is_named_and_left_behind(sysroot, monkeypatch):

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.cluster import Cluster
 from orchestrator.errors import Failed
-from orchestrator.hosts.checks import examine, reach
+from orchestrator.hosts.checks import examine, reachability
+from orchestrator.models.cluster import Cluster
 from orchestrator.node import live
 from orchestrator.node.probe import HostFacts, PciDevice, RdmaNic
 from orchestrator.node.rails import find_rails
 from orchestrator.node.site_settings import Setting
+from orchestrator.provision import host_check
 from orchestrator.rccl.threshold import cluster_threshold
-from orchestrator.workflows import doctor
 from tests.builders import host_of
 from tests.hosts.conftest import kinds, known
 from tests.lab.sysfs import Machine, Nic
@@ -44,10 +44,10 @@ def test_dead_or_undriven_rails_are_a_broken_fabric(flat_pci, fault, check):
     assert cluster.uses_rdma
     assert cluster_threshold(cluster).busbw > 40
     with pytest.raises(Failed) as refusal:
-        doctor.require_usable(examine(hosts, {}), with_fabric=True)
+        host_check.require_usable(examine(hosts, {}), with_fabric=True)
     assert "NCCL_IB_DISABLE=1" in refusal.value.problems[-1].hint
     assert "--skip-check" in refusal.value.problems[-1].hint
-    assert not doctor.errors_in(examine(hosts, {"NCCL_IB_DISABLE": "1"}))
+    assert not host_check.errors_in(examine(hosts, {"NCCL_IB_DISABLE": "1"}))
 
 
 @pytest.mark.parametrize(
@@ -61,9 +61,9 @@ def test_dead_or_undriven_rails_are_a_broken_fabric(flat_pci, fault, check):
 )
 def test_several_hosts_without_rdma_are_told_so(caplog, machine, env, reason):
     hosts = two(host_of(machine))
-    doctor.require_usable(examine(hosts[:1], env), with_fabric=False)
+    host_check.require_usable(examine(hosts[:1], env), with_fabric=False)
     assert "TCP" not in caplog.text
-    doctor.require_usable(examine(hosts, env), with_fabric=False)
+    host_check.require_usable(examine(hosts, env), with_fabric=False)
     assert (
         f"gpu-1, gpu-2: no RDMA: {reason}, so traffic between the hosts goes over TCP"
         in caplog.text
@@ -91,7 +91,9 @@ def test_rails_without_ipv4_get_their_slot(prefix, index, family, found):
 def test_a_host_whose_rails_have_no_addresses_yet_is_the_odd_one():
     bare = host_of(replace(virtual_machine(False, gid_prefix=LINK_LOCAL), name="bare"))
     found = examine([bare, host_of(virtual_machine(False))], {})
-    assert [(name, each.check) for name, each in doctor.errors_in(found)] == [("bare", "rdma-gid")]
+    assert [(name, each.check) for name, each in host_check.errors_in(found)] == [
+        ("bare", "rdma-gid")
+    ]
 
 
 def test_ipv6_rails_are_pinged_by_place_with_packets_of_roces_size():
@@ -100,7 +102,7 @@ def test_ipv6_rails_are_pinged_by_place_with_packets_of_roces_size():
     for host in hosts:
         for each in host.facts.interfaces:
             each.ipv6_addresses = ["fe80::1/64", f"fc01:{host.name}:{each.name[-1]}::1/64"]
-    paths = [path for path in reach.paths_to_try(hosts) if path.source.host == "a"]
+    paths = [path for path in reachability.paths_to_try(hosts) if path.source.host == "a"]
     assert [(str(p.source.address.ip), str(p.target.address.ip), p.source.mtu) for p in paths] == [
         (f"fc01:a:{n}::1", f"fc01:b:{n}::1", 4200) for n in (2, 3)
     ]

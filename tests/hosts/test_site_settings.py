@@ -9,8 +9,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.cluster import Cluster
 from orchestrator.hosts.checks import examine
+from orchestrator.models.cluster import Cluster
 from orchestrator.node.qos import Qos, parse_niccli, parse_nicctl
 from orchestrator.node.site_settings import Setting, parse_conf, read_site
 from orchestrator.render.tasks import render_check, render_ray

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from orchestrator.frameworks.verl.command import CPU_ENV, CPU_OVERRIDES
-from orchestrator.hardware import gpu_by_pci_id
+from orchestrator.models.gpus import gpu_by_pci_id
+from orchestrator.models.recipe import load_recipe
 from orchestrator.node import toy
-from orchestrator.recipe import load_recipe
 from tests.lab import registry
 from tests.lab.sysfs import broadcom_host, build_sysroot, write
 

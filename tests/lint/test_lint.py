@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.lint import rules, shell
-from orchestrator.recipe import recipe_files
+from orchestrator.models.recipe import recipe_files
 from tests.conftest import shared
 
 TASK = """\

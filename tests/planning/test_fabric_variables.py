@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from orchestrator.models.recipe import load_recipe
 from orchestrator.planning.placement import Placement
 from orchestrator.planning.plan import Submission, plan_dry_run
-from orchestrator.recipe import load_recipe
 
 OF_THE_FABRIC = (
     *("NCCL_P2P_DISABLE", "NCCL_IB_TC", "RCCL_MSCCL_ENABLE", "IONIC_LOCKFREE"),

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.diagnosis.causes import diagnose_text
-from orchestrator.rccl.output import parse_output
+from orchestrator.rccl.parse import parse_output
 from tests.builders import perf_log
 from tests.conftest import shared
 from tests.rccl.debug_lines import said

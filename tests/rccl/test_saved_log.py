@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.commands.rccl_check import judge_log
 from orchestrator.planning.check_task import CheckOptions
-from orchestrator.workflows.check import judge_log
 from tests.builders import perf_log
 from tests.conftest import shared
 from tests.rccl.test_output import prefixes

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.rccl.output import parse_output
+from orchestrator.rccl.parse import parse_output
 from orchestrator.rccl.threshold import Threshold, cluster_threshold
 from orchestrator.rccl.verdict import Expectation, judge
 from tests.builders import cluster_of, perf_log

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.recipe import load_recipe
+from orchestrator.models.recipe import load_recipe
 from tests.conftest import CHECKOUT, shared
 from tests.end_to_end.conftest import open_lab
 from tests.lab.cluster import machines, wait_for

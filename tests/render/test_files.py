@@ -8,8 +8,8 @@ from dstack._internal.utils.interpolator import VariablesInterpolator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.cluster import Cluster
-from orchestrator.hardware import GPU_MODELS
+from orchestrator.models.cluster import Cluster
+from orchestrator.models.gpus import GPU_MODELS
 from orchestrator.render.tasks import render_check, render_ray
 from orchestrator.store.fleets import save_fleet
 from tests.builders import fleet_of

@@ -4,7 +4,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.render.pages.chart import line_chart
+from orchestrator.reports.chart import line_chart
 from tests.builders import perf_log
 
 

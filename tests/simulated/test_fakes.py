@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 
-from orchestrator.clients.dstack import Dstack
+from orchestrator.clients.dstack.api import Dstack
 from tests.fake.clock import Clock
 from tests.fake.contracts import CONTRACTS
 from tests.fake.dstack_server import FakeDstack

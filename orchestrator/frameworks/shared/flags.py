@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.errors import BadInput, Problem, closest
-from orchestrator.launch import Request
+from orchestrator.models.framework import Request
 
 # A flag's values. None takes a flag of the recipe's away.
 Flags = dict[str, list[str] | None]

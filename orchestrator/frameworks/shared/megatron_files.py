@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from orchestrator.frameworks.shared.checkpoint_folders import lack, merged_folders, numbered_folders
-from orchestrator.launch import Checkpoint, Step
+from orchestrator.models.framework import Checkpoint, Step
 from orchestrator.node.checkpoint_files import Listing
 
 _LINE = re.compile(r"(?:^|\s)(rollout|step|perf|eval) (\d{1,12}): (\{.*)")

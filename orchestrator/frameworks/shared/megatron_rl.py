@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.cluster import digest
 from orchestrator.errors import Problem
 from orchestrator.frameworks.shared import flags as f
 from orchestrator.frameworks.shared.megatron_files import StepLines, find_checkpoints
 from orchestrator.frameworks.shared.model_size import count_parameters
 from orchestrator.frameworks.shared.preparation import Preparation
-from orchestrator.launch import Framework, Launch, Request
+from orchestrator.models.cluster import digest
+from orchestrator.models.framework import Framework, Launch, Request
 
 Settings = Mapping[str, Sequence[str]]
 _PROMPTS, _SAMPLES, _BATCH = "--rollout-batch-size", "--n-samples-per-prompt", "--global-batch-size"

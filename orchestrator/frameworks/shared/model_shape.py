@@ -10,8 +10,8 @@ from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.shared.model_size import count_parameters
-from orchestrator.launch import Source
-from orchestrator.textfile import read_settings
+from orchestrator.models.framework import Source
+from orchestrator.util.text import read_settings
 
 _MAX_SIZE = 10**8
 _USUAL_CONTEXT = 32768

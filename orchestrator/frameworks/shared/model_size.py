@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.launch import Source
+from orchestrator.models.framework import Source
 
 
 def count_parameters(model: Source | None) -> int | None:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from orchestrator.cluster import digest
 from orchestrator.errors import BadInput
-from orchestrator.launch import Request, Source
+from orchestrator.models.cluster import digest
+from orchestrator.models.framework import Request, Source
 from orchestrator.node import inputs, row_formats, rows
 
 _FORMATS_HINT = "see 'Your own data' in docs/recipes.md"

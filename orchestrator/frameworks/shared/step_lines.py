@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.launch import Step
+from orchestrator.models.framework import Step
 
 _STEP = re.compile(r"(?:^|[\s\])])step:(\d{1,12}) - (.*)")
 # A value is a bare number, or numpy's spelling of one.

@@ -2,7 +2,7 @@
 
 from orchestrator.frameworks.shared import step_lines
 from orchestrator.frameworks.verl import checkpoints, command
-from orchestrator.launch import Framework
+from orchestrator.models.framework import Framework
 
 FRAMEWORK = Framework(
     plan=command.plan,

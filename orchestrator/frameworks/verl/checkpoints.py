@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.frameworks.shared.checkpoint_folders import Files, lack, numbered_folders
 from orchestrator.frameworks.verl.overrides import parse_overrides, setting
-from orchestrator.launch import Checkpoint
+from orchestrator.models.framework import Checkpoint
 from orchestrator.node.checkpoint_files import Listing
 
 _SHARD = re.compile(r"(\w+)/(model|optim|extra_state)_world_size_([0-9]{1,7})_rank_[0-9]+\.pt")

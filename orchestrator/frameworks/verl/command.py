@@ -20,7 +20,7 @@ from orchestrator.frameworks.verl.overrides import (
     setting,
     spelled_for,
 )
-from orchestrator.launch import Launch, Request, Source
+from orchestrator.models.framework import Launch, Request, Source
 from orchestrator.node.inputs import held_out
 
 _DATA_FILES = {"data.train_files": "train.parquet", "data.val_files": "test.parquet"}

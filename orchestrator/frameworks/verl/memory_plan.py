@@ -11,7 +11,7 @@ from orchestrator.frameworks.verl import batches, memory, models
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.memory import Estimate, UnknownMemory, Workload
 from orchestrator.frameworks.verl.memory_fit import COMFORTABLE, Changes, excess, fit
-from orchestrator.launch import Memory, Request
+from orchestrator.models.framework import Memory, Request
 
 _SUGGESTED_NODES = (*range(2, 9), 12, 16, 24, 32, 48, 64, 96, 128)
 _WITH_LORA = {f"{memory.POLICY_MODEL}.lora_rank": 32}

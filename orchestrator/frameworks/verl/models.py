@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator.frameworks.verl import batches
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.overrides import Override, setting
-from orchestrator.launch import HUB_NAME, Request, Source
+from orchestrator.models.framework import HUB_NAME, Request, Source
 
 ACTOR_MODEL, CRITIC_MODEL = "actor_rollout_ref.model.path", "critic.model.path"
 REWARD_MODEL, USES_REWARD_MODEL = "reward.reward_model.model_path", "reward.reward_model.enable"

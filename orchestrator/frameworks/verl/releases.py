@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.errors import Problem
-from orchestrator.launch import Request
+from orchestrator.models.framework import Request
 
 # The amd-integration branch of ROCm/verl, which lies between the releases 0.7.1 and 0.8.0.
 AMD_BRANCH = "0.8.0.dev"

@@ -8,8 +8,8 @@ from pathlib import Path
 from orchestrator.errors import Problem
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.overrides import Override, setting
-from orchestrator.launch import Request
-from orchestrator.textfile import read_text
+from orchestrator.models.framework import Request
+from orchestrator.util.text import read_text
 
 PATH, _NAME = "reward.custom_reward_function.path", "reward.custom_reward_function.name"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.verl.models import ACTOR_MODEL, CRITIC_MODEL
 from orchestrator.frameworks.verl.overrides import parse_overrides
-from orchestrator.launch import Request
+from orchestrator.models.framework import Request
 
 SEED = "data.seed"
 _MAX_SEED = 2**32 - 1  # numpy's limit

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.cluster import Host
-from orchestrator.hosts.checks import gpu_state, gpus, nics, settings, system, together
-from orchestrator.hosts.checks.finding import Finding
+from orchestrator.hosts.checks import consistency, gpu_state, gpus, nics, settings, system
+from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding
 from orchestrator.node.variables import selects_nic
 
 __all__ = ["Finding", "Findings", "examine"]
@@ -27,7 +27,7 @@ def examine(
         ]
         for host in hosts
     }
-    for name, finding in (*together.check(hosts, env), *more):
+    for name, finding in (*consistency.check(hosts, env), *more):
         found[name].append(finding)
     # The user has taken the choice of NICs into their own hands, or none will be used.
     all_moot = "NCCL_IB_HCA" in env or not any(host.fabric.uses_rdma(env) for host in hosts)

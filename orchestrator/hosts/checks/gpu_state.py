@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from orchestrator.cluster import Host
-from orchestrator.hosts.checks.finding import Finding, unknown
+from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding, unknown
 from orchestrator.node.gpu_state import MAX_IDLE_BYTES, READ_SECONDS, GpuProcess, GpuState
 
 _MAX_PROCESSES_NAMED = 3

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from orchestrator.cluster import Host
-from orchestrator.hardware import gpu_by_pci_id
-from orchestrator.hosts.checks.finding import Finding, unknown
+from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding, unknown
+from orchestrator.models.gpus import gpu_by_pci_id
 
 _RESEAT = "power-cycle the host; if that does not help, have the provider reseat or replace it"
 _NOT_SPLIT = ("SPX", "UNKNOWN")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from orchestrator.cluster import Host
-from orchestrator.hardware import CABLE_FIX
-from orchestrator.hosts.checks.finding import Finding, unknown
 from orchestrator.hosts.checks.gpus import pcie_errors, pcie_links
+from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding, unknown
+from orchestrator.models.gpus import CABLE_FIX
 from orchestrator.node import fabric
 from orchestrator.node.health import NicHealth
 from orchestrator.node.probe import NIC_DRIVERS, PROVIDER_DIRS, RdmaNic

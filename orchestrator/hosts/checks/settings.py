@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from orchestrator.cluster import Host
-from orchestrator.hosts.checks.finding import Finding, unknown
+from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding, unknown
 from orchestrator.node.fabric import IPV6, USER, gid_slots
 from orchestrator.node.probe import NIC_DRIVERS
 from orchestrator.node.site_settings import CONF_FILES, Setting

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from orchestrator.cluster import Host
-from orchestrator.durations import format_duration
-from orchestrator.hosts.checks.finding import Finding, unknown
+from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding, unknown
 from orchestrator.node.live import Live
+from orchestrator.util.durations import format_duration
 
 # clusterctl's own floors: two ROCm images, a 7B model with its data, and two PPO checkpoints of it.
 _NEEDED_GB = {"images": 100, "models": 50, "checkpoints": 350}

@@ -1,0 +1,1 @@
+"""dstack's server: finding or starting it, and its API."""

@@ -1,0 +1,1 @@
+"""A cluster's jobs, under Ray or as one command on each node."""

@@ -1,0 +1,172 @@
+"""A Ray cluster's dashboard: the Jobs REST API, and the list of nodes.
+
+Ray's SDK is not used. It takes its address, its token and whether to send one from the environment
+and the home folder, once for the whole process, and these differ from cluster to cluster.
+"""
+
+import asyncio
+import contextlib
+import shlex
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any
+
+import requests
+
+from orchestrator.clients.jobs.base import JobState, JoinedNode
+from orchestrator.clients.processes import bypass_proxy_for_loopback
+from orchestrator.errors import NotListening, Unreachable
+from orchestrator.models.framework import Launch
+
+_ADDRESS_VARIABLES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
+_TOKEN_REFUSED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_HINT = "clusterctl ray status"
+
+
+class RayJobs:
+    def __init__(self, port: int, token: str) -> None:
+        # For the `ray` command, which `ray shell` starts with this process's environment.
+        bypass_proxy_for_loopback()
+        self.url = f"http://127.0.0.1:{port}"
+        self.token = token
+
+    def _send(
+        self, method: str, path: str, headers: Mapping[str, str], seconds: int, body: object = None
+    ) -> requests.Response:
+        try:
+            with requests.Session() as session:
+                session.trust_env = False  # a login in ~/.netrc would take the token's place
+                return session.request(
+                    method, self.url + path, headers=headers, json=body, timeout=seconds
+                )
+        except OSError as error:
+            # At the end of a tunnel, a refusal arrives as a connection that is closed at once.
+            is_refused = "Connection aborted" in str(error)
+            raise (NotListening if is_refused else Unreachable)(
+                f"the Ray dashboard did not answer: {str(error).strip()[-300:]}", _HINT
+            ) from error
+
+    @cached_property
+    def wants_token(self) -> bool:
+        reply = self._send("GET", "/api/version", {}, seconds=10)
+        if reply.status_code in _TOKEN_REFUSED:
+            return True
+        _content_of(reply)  # an error says nothing about tokens, so it must not be remembered
+        return False
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        # With authentication off, newer releases refuse a request that carries a token.
+        return {"Authorization": f"Bearer {self.token}"} if self.wants_token else {}
+
+    @property
+    def env(self) -> dict[str, str]:
+        """What makes the `ray` command and the SDK use this cluster."""
+        auth = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token}
+        return dict.fromkeys(_ADDRESS_VARIABLES, self.url) | (
+            auth if self.wants_token else {"RAY_AUTH_MODE": "disabled"}
+        )
+
+    def _get(self, path: str, seconds: int = 30) -> Any:
+        return _content_of(self._send("GET", path, self._headers, seconds))
+
+    def _post(self, path: str, body: object = None) -> None:
+        _content_of(self._send("POST", path, self._headers, seconds=60, body=body))
+
+    def nodes(self) -> list[JoinedNode]:
+        return [
+            JoinedNode(node["node_ip"], int(node["resources_total"].get("GPU", 0)))
+            for node in self._get("/api/v0/nodes?limit=10000")["data"]["result"]["result"]
+            if node["state"] == "ALIVE"
+        ]
+
+    def submit(self, job_id: str, command: Sequence[str], launch: Launch | None = None) -> None:
+        # The job's workers need the variables too, and they are not the entry point's children.
+        env = dict(launch.job_env) if launch else {}
+        if launch and launch.python_path:
+            env["PYTHONPATH"] = ":".join([*launch.python_path, "${PYTHONPATH}"])
+        enter = f"cd {shlex.quote(launch.working_dir)} && " if launch and launch.working_dir else ""
+        job = {
+            "entrypoint": enter + shlex.join(command),
+            "submission_id": job_id,
+            "runtime_env": {"env_vars": env} if env else {},
+        }
+        self._post("/api/jobs/", job)
+
+    def job(self, job_id: str) -> JobState | None:
+        reply = self._send("GET", f"/api/jobs/{job_id}", self._headers, seconds=30)
+        if reply.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        return _state_of(_content_of(reply))
+
+    def active_jobs(self) -> list[str]:
+        return [
+            job.get("submission_id") or job["job_id"]
+            for job in self._get("/api/jobs/")
+            if not _state_of(job).is_over
+        ]
+
+    def stop(self, job_id: str) -> None:
+        self._post(f"/api/jobs/{job_id}/stop")
+
+    def log(self, job_id: str) -> bytes:
+        return str(self._get(f"/api/jobs/{job_id}/logs", seconds=600)["logs"]).encode()
+
+    @contextlib.contextmanager
+    def streaming_log(self, job_id: str, receive: Callable[[int, bytes], None]) -> Iterator[None]:
+        import aiohttp  # slow to import, and only a supervisor gets here
+
+        url, headers = f"{self.url}/api/jobs/{job_id}/logs/tail", self._headers
+        done = threading.Event()
+
+        async def stream_from_start() -> None:
+            offset = 0
+            async with (
+                aiohttp.ClientSession(headers=headers) as session,
+                session.ws_connect(url) as messages,
+            ):
+                async for message in messages:
+                    if done.is_set() or message.type != aiohttp.WSMsgType.TEXT:
+                        return
+                    data = message.data.encode()
+                    receive(offset, data)
+                    offset += len(data)
+
+        async def stream() -> None:
+            while True:
+                # aiohttp raises many kinds, and reading again recovers from each.
+                with contextlib.suppress(Exception):
+                    await stream_from_start()
+                await asyncio.sleep(2)
+
+        async def stream_until_done() -> None:
+            task = asyncio.create_task(stream())
+            while not done.is_set():
+                await asyncio.sleep(0.1)
+            task.cancel()
+
+        thread = threading.Thread(target=lambda: asyncio.run(stream_until_done()), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join(5)
+
+
+def _content_of(reply: requests.Response) -> Any:
+    if reply.status_code in _TOKEN_REFUSED:
+        raise Unreachable("the Ray dashboard refuses the token of this cluster", _HINT)
+    if reply.ok:
+        with contextlib.suppress(ValueError):
+            return reply.json()
+    raise Unreachable(
+        f"the Ray dashboard answered with status {reply.status_code}: {reply.text.strip()[-300:]}",
+        _HINT,
+    )
+
+
+def _state_of(job: Mapping[str, Any]) -> JobState:
+    return JobState(job["status"].lower(), job.get("message") or "")

@@ -1,0 +1,1 @@
+"""SSH to the hosts, and calls of `node/` there."""

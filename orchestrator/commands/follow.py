@@ -1,0 +1,111 @@
+"""Follows and stops a run from a command. The supervisor does the work; these read its files."""
+
+import json
+import logging
+from collections.abc import Callable
+
+from orchestrator.clients.processes import is_alive
+from orchestrator.errors import Failed, Unreachable
+from orchestrator.frameworks import framework
+from orchestrator.models.run import RunRecord
+from orchestrator.runs import supervisor_process
+from orchestrator.runs.progress import LogReader, Progress
+from orchestrator.store.runs import Run
+from orchestrator.util.polling import Wait
+
+log = logging.getLogger(__name__)
+_ADOPTION_SECONDS, _MOST_ADOPTIONS = 15, 5
+_STOP_SECONDS = 120
+
+
+class Follower:
+    """Shows the supervisor's messages from now on, and each step or else every line of the log."""
+
+    def __init__(self, run: Run, show_line: Callable[[str], None] | None = None) -> None:
+        self.run, self._show_line = run, show_line
+        said = run.messages_file.stat().st_size if run.messages_file.exists() else 0
+        self._messages = LogReader(run.messages_file, said)
+        self._log = LogReader(run.log_file)
+        self._progress: Progress | None = None
+
+    def pass_over_the_past(self) -> None:
+        """The steps of earlier attempts would look like a new start."""
+        record = self.run.read()
+        self._progress = Progress(framework(record.framework), record.job.launch.total_steps)
+        for line in self._log.new_lines():
+            self._progress.read(line)
+
+    def until(
+        self, is_done: Callable[[RunRecord], bool], seconds: float | None = None
+    ) -> RunRecord:
+        supervised_at, adoptions = 0.0, 0
+        starting = Wait(None)
+        for wait in Wait(seconds, interval=0.2):
+            record = self.run.read()
+            self._show(record)
+            if is_done(record):
+                break
+            if (
+                record.state == "running"
+                and record.step is None
+                and record.job.launch.reports_steps
+                and not self._show_line
+            ):
+                starting.report("the trainer is starting")
+            if not supervisor_process.is_orphan(record):
+                supervised_at, adoptions = wait.elapsed, 0
+            elif wait.elapsed - supervised_at > _ADOPTION_SECONDS:
+                supervised_at, adoptions = wait.elapsed, adoptions + 1
+                if adoptions > _MOST_ADOPTIONS:
+                    raise Failed(
+                        f"the supervisor of {record.name} does not start; its job may be running",
+                        f"see {self.run.supervisor_log_file}",
+                    )
+                supervisor_process.start(self.run)
+        return record
+
+    def _show(self, record: RunRecord) -> None:
+        progress = self._progress = self._progress or Progress(
+            framework(record.framework), record.job.launch.total_steps
+        )
+        for line in self._log.new_lines(to_the_end=record.is_over):
+            if self._show_line:
+                self._show_line(line)
+            elif not record.job.launch.reports_steps:
+                log.info("%s", line)
+            elif (step := progress.read(line)) and not step.partial:
+                log.info("%s", progress.describe(step))
+        for line in self._messages.new_lines():
+            try:
+                message = json.loads(line)
+            except ValueError:  # a supervisor was killed in the middle of it
+                continue
+            log.log(message["level"], "%s", message["message"])
+
+
+def is_sent(record: RunRecord) -> bool:
+    return record.state == "running" or has_ended(record)
+
+
+def has_ended(record: RunRecord) -> bool:
+    """A local run is done when its Ray node and its supervisor are gone too.
+
+    A script may go on to remove the state folder, or to end the container, as its next step.
+    """
+    if record.fleet is not None:
+        return record.is_over
+    return not record.needs_supervisor and not is_alive(record.supervisor)
+
+
+def stop(run: Run) -> RunRecord:
+    if run.update(stop_requested=True).is_over:
+        return run.read()
+    log.info("stopping %s", run.name)
+    record = Follower(run, show_line=lambda _: None).until(has_ended, _STOP_SECONDS)
+    if not record.is_over:
+        raise Unreachable(
+            f"{run.name} is not stopped yet, since its cluster does not answer; the supervisor "
+            "keeps trying",
+            "clusterctl ray down --force",
+        )
+    return record

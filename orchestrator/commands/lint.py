@@ -1,0 +1,94 @@
+"""`lint`."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import BadInput
+from orchestrator.lint import rules
+from orchestrator.lint.document import Document
+from orchestrator.lint.violation import Fault
+from orchestrator.store.generated import was_edited
+from orchestrator.util.text import decode, encode_like, read_settings_bytes
+from orchestrator.util.yaml_files import parse_yaml
+
+
+@dataclass(frozen=True)
+class LintFinding:
+    file: str
+    line: int
+    rule: str
+    severity: str
+    message: str
+    fix: str
+    fixable: bool
+
+
+def lint(path: Path, mend: bool) -> tuple[list[LintFinding], int]:
+    """What is left, and how many findings were mended."""
+    data = read_settings_bytes(path)
+    text = decode(data)
+    found, faults = _findings(path, text)
+    if not (mend and any(each.fixable for each in found)):
+        return found, 0
+    if "\ufffd" in text:
+        raise BadInput(
+            f"{path} is not UTF-8, so mending it would lose characters", "save it as UTF-8"
+        )
+    mended = Document(text).mended(faults)
+    left, _ = _findings(path, mended)
+    if _count(left, "yaml", "dstack") > _count(found, "yaml", "dstack"):
+        raise BadInput(f"mending {path} would break it, so it is unchanged", "mend it by hand")
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.draft")
+    draft.write_bytes(encode_like(mended, data))
+    shutil.copymode(target, draft)
+    draft.replace(target)
+    return left, len(found) - len(left)
+
+
+def _count(found: list[LintFinding], *names: str) -> int:
+    return sum(each.rule in names for each in found)
+
+
+def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Fault]]:
+    from orchestrator.clients.dstack.internal import refusals
+
+    try:
+        config = parse_yaml(text, "")
+    except BadInput as error:
+        where = re.match(r"(?:, line (\d+):)? ?(.*)", str(error), re.DOTALL)
+        assert where
+        return [
+            LintFinding(str(path), int(where[1] or 1), "yaml", "error", where[2], error.hint, False)
+        ], []
+    if not isinstance(config, dict) or "type" not in config:
+        message, fix = "this is not a dstack file", "it needs `type: task` or `type: fleet`"
+        return [LintFinding(str(path), 1, "dstack", "error", message, fix, False)], []
+    faults = rules.check(config, addresses_checked=path.is_file() and not was_edited(path))
+    for steps, message in refusals(config):
+        keys = ".".join(str(step) for step in steps[1:] if re.fullmatch(r"\w+", str(step)))
+        faults.append(
+            Fault(
+                "dstack",
+                "error",
+                steps,
+                f"{keys or 'the file'}: {message}",
+                "see dstack's reference",
+            )
+        )
+    document = Document(text)
+    found = [
+        LintFinding(
+            str(path),
+            document.line_of(f),
+            f.rule,
+            f.severity,
+            f.message,
+            f.fix,
+            document.can_mend(f),
+        )
+        for f in faults
+    ]
+    return sorted(dict.fromkeys(found), key=lambda each: each.line), faults

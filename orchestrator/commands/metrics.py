@@ -1,0 +1,78 @@
+"""Gathers what `status`, `metrics` and `report` show."""
+
+import codecs
+import logging
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING
+
+from orchestrator.errors import ClusterctlError
+from orchestrator.frameworks import framework, framework_names
+from orchestrator.frameworks.shared.metrics import read_steps, useful_seconds
+from orchestrator.models.framework import Step
+from orchestrator.models.run import RunRecord, now
+from orchestrator.provision import dstack_runs, endpoints
+from orchestrator.reports.run import report_page
+from orchestrator.runs import diagnosis
+from orchestrator.runs.progress import LogReader
+from orchestrator.store.runs import Run
+from orchestrator.util.parallel import within
+from orchestrator.util.text import blocks_of_file, read_text, strip_colours
+
+if TYPE_CHECKING:
+    from orchestrator.clients.dstack.api import GpuUse
+
+log = logging.getLogger(__name__)
+_LONGEST_LINE = 2**20
+
+
+def steps_of_run(run: Run) -> list[Step]:
+    record = run.read()
+    lines = LogReader(run.log_file).new_lines(to_the_end=record.is_over)
+    return read_steps(lines, [framework(record.framework)])
+
+
+def steps_of_log(file: IO[bytes]) -> list[Step]:
+    def lines() -> Iterator[str]:
+        begun = ""
+        for text in codecs.iterdecode(blocks_of_file(file), "utf-8", "replace"):
+            *whole, begun = (begun[-_LONGEST_LINE:] + text).replace("\r", "\n").split("\n")
+            yield from map(strip_colours, whole)
+        yield strip_colours(begun)
+
+    return read_steps(lines(), [framework(name) for name in framework_names()])
+
+
+def gpu_use(record: RunRecord) -> dict[str, list["GpuUse"]]:
+    """By host, while the run is training on a fleet."""
+
+    def ask() -> dict[str, list["GpuUse"]]:
+        dstack, fleet, state = endpoints.task_of_run(record)
+        hosts = {job.rank: dstack_runs.host_of(fleet.hosts, job.hostname) for job in state.jobs}
+        return {h.name: dstack.gpu_use(state.name, rank) for rank, h in hosts.items() if h}
+
+    try:
+        found = within(30, ask) if record.fleet and record.state == "running" else {}
+    except ClusterctlError as error:
+        log.warning("GPU use is unknown: %s", error)
+        return {}
+    return {name: found[name] for name in record.hosts if name in found}
+
+
+def times_of(record: RunRecord, steps: list[Step]) -> dict[str, float]:
+    wall = ((record.ended or now()) - record.created).total_seconds()
+    useful = useful_seconds(steps, record.step)
+    return {
+        "wall_seconds": wall,
+        "useful_seconds": useful,
+        "goodput": useful / wall if wall > 0 else 0,
+    }
+
+
+def report(run: Run) -> tuple[str, dict[str, float]]:
+    record, steps = run.read(), steps_of_run(run)
+    times = times_of(record, steps)
+    files = {
+        f"tasks/{path.name}": read_text(path) for path in sorted(run.folder.glob("tasks/*.yml"))
+    }
+    found = diagnosis.of_run(run) if record.state == "failed" else []
+    return report_page(record, steps, times, files, found), times

@@ -1,0 +1,1 @@
+"""The records that pass between the layers, and the rules for their values."""

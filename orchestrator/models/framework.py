@@ -1,0 +1,183 @@
+"""What passes between clusterctl and a training framework."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from orchestrator.models.recipe import Recipe
+from orchestrator.node.checkpoint_files import Listing
+
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model or a data set comes from."""
+
+    kind: Literal["hub", "path", "generated"]
+    # A hub name, or a path as the nodes see it.
+    location: str
+    # Differs whenever the content may, so it can name a cache entry.
+    version: str
+    # Set when the content is on this machine. If `location` differs, it is copied there.
+    local_path: Path | None = None
+    # The files and folders in `local_path` that belong to it; empty for all.
+    members: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "generated" if self.kind == "generated" else str(self.local_path or self.location)
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: Recipe
+    run_name: str
+    overrides: Sequence[str]
+    nodes: int
+    gpus_per_node: int
+    model: Source | None
+    data: Source | None
+    checkpoint_dir: str
+    cache_dir: str
+    on_cpu: bool = False
+    # None when the image is the user's own.
+    framework_version: str | None = None
+    # The names of the variables that the user gives the job, secrets included.
+    variables: frozenset[str] = frozenset()
+    eval_data: Source | None = None
+    # The recipe's own files.
+    files: Source | None = None
+    # These are None for a local run.
+    image: str | None = None
+    gpu_name: str | None = None
+
+    @property
+    def total_gpus(self) -> int:
+        return self.nodes * self.gpus_per_node
+
+    @property
+    def recipe_overrides(self) -> list[str]:
+        return [*self.recipe.overrides, *(self.recipe.local_overrides if self.on_cpu else [])]
+
+    def on_nodes(self, text: str) -> str:
+        """The name of one of the recipe's files becomes its path there. Other text stays."""
+        path, files = PurePosixPath(text), self.files
+        shipped = files and any(path.is_relative_to(member) for member in files.members)
+        return f"{files.location}/{path}" if files and shipped and ".." not in path.parts else text
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of one GPU: the estimate of what the job needs, and what there is. None where unknown."""
+
+    needed_bytes: int | None = None
+    gpu_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    # A job that checks the command and readies the nodes, and then the trainer itself.
+    prepare: list[str]
+    command: list[str]
+    # One command on each node, in place of a Ray job.
+    on_each_node: bool = False
+    # For the containers, and for the trainer alone.
+    env: Mapping[str, str] = field(default_factory=dict)
+    job_env: Mapping[str, str] = field(default_factory=dict)
+    python_path: Sequence[str] = ()
+    working_dir: str | None = None
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    memory: Memory = Memory()
+    on_gpus: bool = True
+    # In steps; None for never.
+    save_every: int | None = None
+    validate_every: int | None = None
+    # An estimate, where the model's size can be told beforehand.
+    checkpoint_bytes: int | None = None
+    # Where the log does not say.
+    total_steps: int | None = None
+    # Each host saves its own shards and loads everyone's.
+    needs_shared_disk: bool = False
+    # Silence is no sign of a hang in a command that may never report a step.
+    reports_steps: bool = True
+    # It finds its own checkpoint, so it can simply be run again.
+    resumes_itself: bool = False
+
+    def shell(self, command: Sequence[str]) -> str:
+        """The trainer's command as a line for /bin/sh, in its folder and with its variables."""
+        words = [f"{name}={shlex.quote(value)}" for name, value in self.job_env.items()]
+        if self.python_path:
+            words.append(f'PYTHONPATH={shlex.quote(":".join(self.python_path))}:"$PYTHONPATH"')
+        enter = f"cd {shlex.quote(self.working_dir)} && " if self.working_dir else ""
+        return enter + " ".join([*words, "exec", shlex.join(command)])
+
+
+@dataclass(frozen=True)
+class Step:
+    # Counted from 1.
+    number: int
+    # All of the trainer's figures, under its own names.
+    metrics: Mapping[str, float]
+    reward: float | None = None
+    validation: float | None = None
+    seconds: float | None = None
+    tokens_per_gpu_second: float | None = None
+    # The first is a part of `seconds`, and the second is not.
+    saving_seconds: float | None = None
+    validation_seconds: float | None = None
+    loss: float | None = None
+    # The trainer's own number for it, where that differs.
+    logged_as: int | None = None
+    # The step is not done yet, and more lines about it are to come.
+    partial: bool = False
+    # The trainer may save soon, whatever its interval.
+    near_epoch_end: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    # Its name within the run's folder.
+    folder: str
+    # What it lacks; None when it is complete on all ranks.
+    flaw: str | None
+    # The trainer got to the end of saving it, whatever has become of it since.
+    was_finished: bool
+    world_size: int | None = None
+    # Written on one host and read on any, so each host needs a copy.
+    driver_files: Sequence[str] = ()
+    # Files in the run's folder, with the text that points the trainer at this checkpoint.
+    trackers: Mapping[str, str] = field(default_factory=dict)
+
+
+StepReader = Callable[[str], Step | None]
+
+
+def _nothing(_: str) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Framework:
+    plan: Callable[[Request], Launch]
+    # A new one for each pass over a log, so it may remember earlier lines.
+    step_reader: Callable[[], StepReader]
+    # From what each host has in the checkpoint folder; oldest first.
+    find_checkpoints: Callable[[Sequence[Listing]], list[Checkpoint]]
+    # The command that continues from the checkpoint at this path.
+    resume_command: Callable[[Sequence[str], str], list[str]]
+    read_total_steps: Callable[[str], int | None] = _nothing
+    # The step that the trainer says it continues from; 0 for a start from scratch.
+    read_resume: Callable[[str], int | None] = _nothing
+    # Where the checkpoints are within the run's folder.
+    checkpoint_subfolder: str = ""
+    # A host cannot resume from its own shards alone.
+    loads_whole_checkpoint: bool = True
+    # What --local must be able to import; None where the trainer needs GPUs.
+    local_modules: Sequence[str] | None = None
+    # False for a command, which may do without a model and data.
+    needs_inputs: bool = True

@@ -1,0 +1,66 @@
+"""Refuses variables, host paths and image names that a task could not use."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from orchestrator.errors import BadInput
+from orchestrator.node.container import FORBIDDEN_VARIABLES
+from orchestrator.node.variables import looks_secret
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# A host folder mounted over one of these would hide the image's own software.
+_IMAGE_FOLDERS = {
+    *("/", "/app", "/bin", "/dev", "/dstack", "/etc", "/lib", "/opt", "/proc", "/root", "/run"),
+    *("/sbin", "/sys", "/tmp", "/usr", "/usr/local", "/var", "/workspace"),
+}
+
+
+def check_variable_name(name: str) -> str:
+    if not _VARIABLE.fullmatch(name):
+        raise BadInput(f"'{name}' is not a variable's name", "use letters, digits and _")
+    if name in FORBIDDEN_VARIABLES:
+        raise BadInput(f"{name} breaks verl and Ray on ROCm", "leave it out; Ray assigns the GPUs")
+    return name
+
+
+def parse_env(assignments: Iterable[str]) -> dict[str, str]:
+    env = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            # The text is not repeated, in case it is a pasted secret.
+            raise BadInput("--env takes NAME=VALUE", "--env NCCL_IB_TC=104")
+        env[name] = value
+    return check_env(env)
+
+
+def check_env(env: dict[str, str]) -> dict[str, str]:
+    for name in env:
+        if looks_secret(check_variable_name(name)):
+            raise BadInput(
+                f"{name} looks like a secret, and its value would be written into the task's file",
+                f"export {name}, and give --secret {name} to submit or ray up",
+            )
+    return env
+
+
+def host_path(text: str, flag: str) -> str:
+    """A path that can be mounted at the same place in a container."""
+    path = PurePosixPath("/" + text.lstrip("/"))
+    if not text.startswith("/") or ".." in path.parts:
+        raise BadInput(
+            f"{flag} needs an absolute path on the hosts, not '{text}'", f"{flag} /data/x"
+        )
+    if re.search(r"[:$\x00-\x1f]", text):
+        raise BadInput(f"dstack cannot mount '{text}'", "use a path without ':' and '$'")
+    if str(path) in _IMAGE_FOLDERS:
+        inside = path / "clusterctl-data"
+        raise BadInput(f"mounting {path} would hide the image's own {path}", f"{flag} {inside}")
+    return str(path)
+
+
+def check_image(image: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z0-9][\w./:@-]*", image, re.ASCII):
+        raise BadInput(f"'{image}' is not an image name", "write REPOSITORY:TAG")
+    return image

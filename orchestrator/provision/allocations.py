@@ -1,0 +1,71 @@
+"""A fresh look at the hosts that a task is about to get."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from orchestrator.clients.ssh.connection import Connections
+from orchestrator.errors import BadInput
+from orchestrator.hosts.checks import Findings
+from orchestrator.models.cluster import Cluster, Fleet, Host
+from orchestrator.planning import check_history
+from orchestrator.planning.placement import Placement, candidates, in_fleet_order
+from orchestrator.provision import host_check, inspection
+from orchestrator.util import parallel
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Site:
+    """The hosts that a task is about to get, as they are now, with a connection to each."""
+
+    cluster: Cluster
+    connections: Connections
+    findings: Findings
+
+
+@contextlib.contextmanager
+def examined(fleet: Fleet, cluster: Cluster, placement: Placement) -> Iterator[Site]:
+    """Hosts reboot and links drop, so nothing is started on the strength of old facts.
+
+    Where the fleet has more hosts than are needed, the healthy ones are taken.
+    """
+    usable = candidates(fleet, placement)
+    with inspection.connected_where_possible(inspection.logins_of(usable)) as (
+        connections,
+        failures,
+    ):
+        hosts, unread = inspection.survey(
+            connections, cluster.cache_dir, cluster.checkpoint_dir, usable
+        )
+        if len(hosts) < cluster.nodes:
+            parallel.raise_together(failures | unread)
+        if len(usable) > cluster.nodes:
+            faults = {name: str(error) for name, error in (failures | unread).items()}
+            everyones = host_check.examine(connections, in_fleet_order(fleet, hosts), cluster.env)
+            faults |= {name: found.message for name, found in host_check.errors_in(everyones)}
+            hosts = sorted(hosts, key=lambda host: host.name in faults)[: cluster.nodes]
+            faults = (
+                dict.fromkeys(check_history.blamed_hosts(fleet.name), "a check blamed it") | faults
+            )
+            for name in sorted(
+                (faults.keys() & {h.name for h in usable}) - {h.name for h in hosts}
+            ):
+                log.info("passing over %s: %s", name, faults[name])
+        hosts = in_fleet_order(fleet, hosts)
+        findings = host_check.examine(connections, hosts, cluster.env)
+        if not host_check.errors_in(findings):
+            _require_registered_gpus(hosts[0], cluster)
+        used = {host.name: connections[host.name] for host in hosts}
+        yield Site(replace(cluster, hosts=hosts), used, findings)
+
+
+def _require_registered_gpus(host: Host, cluster: Cluster) -> None:
+    gpus = host.gpu_models
+    if (gpus[0], len(gpus)) != (cluster.gpu, cluster.gpus_per_node):
+        raise BadInput(
+            f"the hosts have {len(gpus)} x {gpus[0].name}, and were registered as {cluster}",
+            "clusterctl fleet down, and up again",
+        )

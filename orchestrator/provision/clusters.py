@@ -1,0 +1,225 @@
+"""The task that a job runs in: starting or reusing it, and telling when it is free to stop."""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from orchestrator.clients.jobs.base import Jobs, JoinedNode
+from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.errors import BadInput, Failed, Unreachable
+from orchestrator.hosts.network import public_addresses
+from orchestrator.models.cluster import Cluster, Fleet
+from orchestrator.provision import (
+    containers,
+    dstack_runs,
+    endpoints,
+)
+from orchestrator.provision.images import ReadyImage
+from orchestrator.render.tasks import (
+    RAY_TOKEN,
+    Task,
+    secret_name,
+    training_task_names,
+)
+from orchestrator.runs import supervisor_process
+from orchestrator.store import generated
+from orchestrator.store.runs import Run, all_runs
+from orchestrator.util.durations import format_duration
+from orchestrator.util.parallel import within
+from orchestrator.util.polling import Wait
+from orchestrator.util.text import last_lines
+
+if TYPE_CHECKING:
+    from orchestrator.clients.dstack.api import Dstack, TaskState
+
+log = logging.getLogger(__name__)
+_JOIN_SECONDS = 300
+
+
+@contextlib.contextmanager
+def ready(
+    dstack: "Dstack",
+    fleet: Fleet,
+    cluster: Cluster,
+    task: Task,
+    image: ReadyImage,
+    values: Mapping[str, str],
+    force: bool,
+) -> Iterator[tuple["TaskState", Jobs]]:
+    """A cluster that fits, with all its nodes and GPUs joined, and the way to its dashboard."""
+    generated.write_generated(task.files, force)
+    with contextlib.ExitStack() as way_in:
+
+        def attempt() -> tuple["TaskState", Jobs]:
+            way_in.close()
+            _start_or_reuse(dstack, fleet, cluster, task, image, values)
+            state = _wait_until_up(dstack, fleet, task.name)
+            jobs = way_in.enter_context(endpoints.door_of(dstack, fleet, state).opened())
+            _wait_for_nodes(dstack, fleet, cluster, task.name, jobs)
+            return state, jobs
+
+        state, jobs = dstack_runs.with_restarts(dstack, task.name, cluster, attempt)
+        if isinstance(jobs, RayJobs):
+            _warn_if_open(cluster, jobs)
+        yield state, jobs
+
+
+def _start_or_reuse(
+    dstack: "Dstack",
+    fleet: Fleet,
+    cluster: Cluster,
+    task: Task,
+    image: ReadyImage,
+    values: Mapping[str, str],
+) -> None:
+    state = dstack_runs.active_training(dstack, fleet.name)
+    if state and (gone := containers.lost(state, fleet.hosts)):
+        log.info("the last cluster's container is gone from %s, so it is replaced", ", ".join(gone))
+        require_no_job(dstack, fleet)
+        dstack_runs.stop(dstack, [state.name], abort=True)
+    elif (
+        state
+        and dstack_runs.fits(state, task, image)
+        and _has_secrets(dstack, fleet, state, values)
+    ):
+        log.info("reusing the cluster %s", task.name)
+        return
+    elif state:
+        log.info("the running cluster has other settings, so it is replaced")
+        take_down(dstack, fleet, force=False)
+    for name, value in {**values, RAY_TOKEN: secrets.token_hex()}.items():
+        dstack.set_secret(secret_name(fleet.name, name), value)
+    dstack_runs.start(dstack, task, image, cluster)
+
+
+def _wait_until_up(dstack: "Dstack", fleet: Fleet, name: str) -> "TaskState":
+    for state in dstack_runs.watch(dstack, name, fleet.hosts, Wait(dstack_runs.START_SECONDS)):
+        _require_alive(dstack, state, fleet)
+        if state.is_up:
+            return state
+    raise Failed(
+        f"dstack has not started {name} in {format_duration(dstack_runs.START_SECONDS)}",
+        f"clusterctl dstack event --within-run {name}",
+    )
+
+
+def _has_secrets(
+    dstack: "Dstack", fleet: Fleet, state: "TaskState", values: Mapping[str, str]
+) -> bool:
+    return all(
+        name in state.variables and dstack.secret(secret_name(fleet.name, name)) == value
+        for name, value in values.items()
+    )
+
+
+def _require_alive(dstack: "Dstack", state: "TaskState", fleet: Fleet) -> None:
+    if state.is_over:
+        raise Failed(
+            dstack_runs.explain_end(dstack, state, fleet.hosts),
+            f"clusterctl dstack logs {state.name}",
+            log=dstack_runs.log_of_failure(dstack, state),
+        )
+
+
+def _wait_for_nodes(
+    dstack: "Dstack", fleet: Fleet, cluster: Cluster, name: str, jobs: Jobs
+) -> None:
+    wait = Wait(_JOIN_SECONDS)
+    nodes: list[JoinedNode] = []
+    for state in dstack_runs.watch(dstack, name, fleet.hosts, wait):
+        _require_alive(dstack, state, fleet)
+        with contextlib.suppress(Unreachable):
+            nodes = jobs.nodes()
+        gpus = sum(node.gpus for node in nodes)
+        joined = f"{len(nodes)} of {cluster.nodes} nodes and {gpus} of {cluster.total_gpus} GPUs"
+        wait.report(f"{name} has {joined}")
+        if len(nodes) >= cluster.nodes and gpus >= cluster.total_gpus:
+            return
+    present = {node.address for node in nodes}
+    missing = ", ".join(host.name for host in cluster.hosts if host.address not in present)
+    raise Failed(
+        f"{name} has only {joined}; missing: {missing or 'GPUs'}{last_lines(dstack.log(name), 8)}",
+        "let the hosts reach each other on all TCP ports",
+        log=dstack.log(name),
+    )
+
+
+def _warn_if_open(cluster: Cluster, jobs: RayJobs) -> None:
+    """Only the dashboard is on loopback: Ray's other ports listen on every address."""
+    public = [address for host in cluster.hosts for address in public_addresses(host.facts)]
+    if public and not jobs.wants_token:
+        log.warning(
+            "this image's Ray has no token authentication, and listens on the public address %s: "
+            "whoever reaches port 6379 there can run code as root. Close all ports but SSH to "
+            "the outside, or use an image with Ray 2.52 or later.",
+            ", ".join(public[:4]),
+        )
+
+
+def running_jobs(dstack: "Dstack", fleet: Fleet) -> list[str]:
+    state = dstack_runs.active_training(dstack, fleet.name)
+    if state is None or not state.is_up:
+        return []
+    # Jobs end with the head. While it lives, it is asked, whatever became of the others.
+    if containers.lost(replace(state, jobs=state.jobs[:1]), fleet.hosts):
+        return []
+    with endpoints.door_of(dstack, fleet, state).opened() as jobs:
+        return within(60, jobs.active_jobs)
+
+
+def runs_under_way(fleet: Fleet) -> list[Run]:
+    runs = [Run(each.name) for each in all_runs() if each.fleet == fleet.name and not each.is_over]
+    return [run for run in runs if not supervisor_process.current(run).is_over]
+
+
+def require_no_run(fleet: Fleet, but: str | None = None) -> None:
+    if names := [run.name for run in runs_under_way(fleet) if run.name != but]:
+        raise BadInput(
+            f"the run {names[0]} is under way on {fleet.name}",
+            f"wait for it, or clusterctl stop {names[0]}; `ray down` and `fleet down` take --force",
+        )
+
+
+def require_idle(dstack: "Dstack", fleet: Fleet, but: str | None = None) -> None:
+    """No run but the named one needs the cluster, and no job of the user's own does."""
+    require_no_run(fleet, but)
+    require_no_job(dstack, fleet)
+
+
+def require_no_job(dstack: "Dstack", fleet: Fleet) -> None:
+    try:
+        busy = running_jobs(dstack, fleet)
+    except Unreachable as error:
+        hint = "clusterctl ray down --force stops it, with any job that it has"
+        raise Unreachable(f"cannot tell whether a job is running: {error}", hint) from error
+    if busy:
+        raise BadInput(
+            f"the job {busy[0]} is running on {fleet.name}",
+            "wait for it, or stop it; `ray down` and `fleet down` also take --force",
+        )
+
+
+def end_runs(fleet: Fleet, force: bool) -> None:
+    """Comes before the fleet's lock, which a supervisor holds while it recovers a run."""
+    if not force:
+        require_no_run(fleet)
+    for run in runs_under_way(fleet):
+        run.finish("stopped", "its cluster was taken down")
+
+
+def take_down(dstack: "Dstack", fleet: Fleet, force: bool) -> None:
+    if not force:
+        require_idle(dstack, fleet)
+    dstack_runs.stop(dstack, training_task_names(fleet.name))
+    cancel_releases(fleet)
+
+
+def cancel_releases(fleet: Fleet) -> None:
+    """Relieves the supervisors of ended runs of taking the cluster down."""
+    for each in all_runs():
+        if each.fleet == fleet.name and each.is_over and not each.released:
+            with Run(each.name).editing() as record:
+                record.released = True

@@ -1,0 +1,194 @@
+"""Starting, watching and stopping dstack tasks."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from orchestrator.errors import Failed, Unreachable
+from orchestrator.models.cluster import FIT_TAG, Cluster, Host
+from orchestrator.node.startup import MISSING_GPUS_MESSAGE
+from orchestrator.provision import containers
+from orchestrator.provision.images import ReadyImage
+from orchestrator.render.tasks import Task, training_task_names
+from orchestrator.util.polling import Wait
+from orchestrator.util.text import last_lines
+
+if TYPE_CHECKING:
+    from orchestrator.clients.dstack.api import Dstack, Job, TaskState
+
+log = logging.getLogger(__name__)
+_FREE_HOSTS_SECONDS = 45  # dstack frees a host a little after its last job ends
+_UNREACHABLE_SECONDS = 120
+# Where the pull is left to dstack, it allows 20 minutes for that.
+START_SECONDS = 1800
+_CONTAINER_LOOK_SECONDS = 10
+_RESTARTS = 2
+_NODE_MESSAGE = "clusterctl: "
+_Result = TypeVar("_Result")
+
+
+class BadContainers(Failed):
+    """A fault that new containers cure."""
+
+
+class MissingGpus(BadContainers):
+    pass
+
+
+def active(dstack: "Dstack", name: str) -> "TaskState | None":
+    state = dstack.task(name)
+    return state if state and not state.is_over else None
+
+
+def active_training(dstack: "Dstack", fleet_name: str) -> "TaskState | None":
+    states = (active(dstack, name) for name in training_task_names(fleet_name))
+    return next(filter(None, states), None)
+
+
+def fits(state: "TaskState", task: Task, image: ReadyImage) -> bool:
+    same = state.tags.get(FIT_TAG) == task.fit and state.local_image == image.name
+    return same and state.status != "terminating"
+
+
+def start(dstack: "Dstack", task: Task, image: ReadyImage, cluster: Cluster) -> "TaskState":
+    containers.wait_for_exit(dstack, cluster.fleet_name, cluster.hosts)
+    log.info("applying %s", task.path)
+    for wait in Wait(_FREE_HOSTS_SECONDS, interval=1):
+        if state := dstack.start_task(Path(task.path), image.name):
+            return state
+        instances = dstack.instances(cluster.fleet_name)
+        others = [other.name for other in dstack.active_tasks(cluster.fleet_name)]
+        if instances is None:
+            raise Failed(f"dstack has no fleet {cluster.fleet_name}", "clusterctl fleet up HOST...")
+        wait.report(
+            "waiting for free hosts" + (f"; in use by {', '.join(others)}" if others else "")
+        )
+    states = ", ".join(
+        f"{each.hostname} is {'unreachable' if each.unreachable else each.status}"
+        for each in instances or []
+    )
+    hint = f"clusterctl dstack stop {others[0]}" if others else "clusterctl fleet status"
+    raise Failed(f"dstack finds no {cluster} free for {task.name}: {states}", hint)
+
+
+def with_restarts(
+    dstack: "Dstack", name: str, cluster: Cluster, attempt: Callable[[], _Result]
+) -> _Result:
+    """`attempt` starts the task and watches it."""
+    restarts = 0
+    while True:
+        try:
+            return _naming_missing_gpus(dstack, name, attempt)
+        except BadContainers as error:
+            stop(dstack, [name], abort=True)
+            if restarts == _RESTARTS:
+                raise
+            restarts += 1
+            log.warning("%s; starting %s again", error, name)
+            if isinstance(error, MissingGpus):
+                containers.wait_for_exit(dstack, cluster.fleet_name, cluster.hosts)
+                containers.restart_idle_shims(cluster.hosts)
+
+
+def _naming_missing_gpus(dstack: "Dstack", name: str, attempt: Callable[[], _Result]) -> _Result:
+    """A task is up for a moment before such a container ends it, and the way in then fails."""
+    try:
+        return attempt()
+    except Unreachable:
+        if state := dstack.task(name):
+            _require_gpus(dstack, state)
+        raise
+
+
+def _require_gpus(dstack: "Dstack", state: "TaskState") -> None:
+    for job in state.jobs:
+        said = last_node_message(dstack.log(state.name, job.rank)) if job.failed_by_itself else None
+        if said and MISSING_GPUS_MESSAGE in said:
+            raise MissingGpus(
+                said.removeprefix("error: "),
+                "clusterctl doctor; dstack's shim needs Docker to run dstackai/amd-smi there",
+            )
+
+
+def watch(dstack: "Dstack", name: str, hosts: Sequence[Host], wait: Wait) -> Iterator["TaskState"]:
+    """Yields the task's state at each poll, and reports its start."""
+    reachable_at = looked_at = wait.elapsed
+    gone: list[str] = []
+    for _ in wait:
+        state = dstack.task(name)
+        if state is None:
+            raise Failed(f"{name} was deleted from dstack", "run the command again")
+        _require_gpus(dstack, state)
+        if wait.elapsed - looked_at > _CONTAINER_LOOK_SECONDS:
+            gone_before, gone, looked_at = gone, containers.lost(state, hosts), wait.elapsed
+            # Twice, because dstack hears of a job's proper end a moment after Docker does.
+            if confirmed := [host for host in gone if host in gone_before]:
+                raise BadContainers(
+                    f"the container of {name} is gone from {', '.join(confirmed)}",
+                    "see `sudo journalctl -u docker -u dstack-shim` there",
+                )
+        if not (silent := _unreachable_hosts(dstack, state)):
+            reachable_at = wait.elapsed
+        elif wait.elapsed - reachable_at > _UNREACHABLE_SECONDS:
+            raise Unreachable(f"dstack cannot reach {', '.join(silent)}", "clusterctl doctor")
+        if not state.is_up and state.status in ("submitted", "pending", "provisioning", "running"):
+            counts = Counter(job.status for job in state.jobs)
+            if "done" not in counts and "terminating" not in counts:
+                wait.report(
+                    f"{name}: " + ", ".join(f"{n} {status}" for status, n in counts.items())
+                )
+        yield state
+
+
+def _unreachable_hosts(dstack: "Dstack", state: "TaskState") -> list[str]:
+    """The embedded server never gives up on them, so whoever waits has to."""
+    instances = dstack.instances(state.fleet_name) if state.fleet_name else None
+    used = {job.hostname for job in state.jobs}
+    return [
+        str(each.hostname) for each in instances or [] if each.unreachable and each.hostname in used
+    ]
+
+
+def last_node_message(text: str) -> str | None:
+    """What a script in `node/` last said that it was doing."""
+    messages = [line for line in text.splitlines() if line.startswith(_NODE_MESSAGE)]
+    return messages[-1].removeprefix(_NODE_MESSAGE) if messages else None
+
+
+def host_of(hosts: Sequence[Host], hostname: str | None) -> Host | None:
+    return next((host for host in hosts if host.login and host.login.hostname == hostname), None)
+
+
+def _first_failed(state: "TaskState") -> "Job":
+    return min(state.jobs, key=lambda job: (job.status != "failed", job.rank))
+
+
+def log_of_failure(dstack: "Dstack", state: "TaskState") -> str:
+    job = _first_failed(state)
+    return f"{dstack.log(state.name, job.rank)}\n{job.problem or ''}"
+
+
+def explain_end(dstack: "Dstack", state: "TaskState", hosts: Sequence[Host]) -> str:
+    """Names the node that failed first, with the end of its log."""
+    job = _first_failed(state)
+    host = host_of(hosts, job.hostname)
+    where = f" on {host.name}" if host else ""
+    ending = last_lines(dstack.log(state.name, job.rank), 8)
+    return f"{state.name} ended as {state.status}{where} ({job.problem or job.status}){ending}"
+
+
+def stop(dstack: "Dstack", names: Sequence[str], abort: bool = False) -> None:
+    """`abort` does not wait for the jobs to end by themselves."""
+    names = [name for name in names if active(dstack, name)]
+    for name in names:
+        dstack.stop_task(name, abort)
+    for wait in Wait(600):
+        names = [name for name in names if active(dstack, name)]
+        if not names:
+            return
+        wait.report(f"stopping {', '.join(names)}")
+    raise Failed(
+        f"dstack has not stopped {', '.join(names)}", f"clusterctl dstack stop -x {names[0]}"
+    )

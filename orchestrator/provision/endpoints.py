@@ -1,0 +1,92 @@
+"""The way to a cluster's jobs: Ray's dashboard, or the first node's container."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from orchestrator.clients.jobs.base import Jobs
+from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.clients.jobs.spmd import NodeJobs
+from orchestrator.clients.processes import free_port, is_alive
+from orchestrator.errors import BadInput, Unreachable
+from orchestrator.models.cluster import Fleet, Login
+from orchestrator.models.run import RunRecord
+from orchestrator.node.peers import JOB_SSH_PORT
+from orchestrator.provision import dstack_runs, dstack_server, inspection
+from orchestrator.render.tasks import DASHBOARD_PORT, RAY_TOKEN, ray_task_name, secret_name
+from orchestrator.store.fleets import require_fleet
+from orchestrator.store.runs import Run
+
+if TYPE_CHECKING:
+    from orchestrator.clients.dstack.api import Dstack, TaskState
+
+
+@dataclass(frozen=True)
+class Door:
+    """All that it takes to reach a cluster's jobs, with no further question to dstack's server."""
+
+    dstack: "Dstack"
+    head: Login
+    # None where the task runs a command on each node, with no Ray.
+    token: str | None = field(repr=False)
+
+    @contextlib.contextmanager
+    def dashboard(self, preferred_port: int = 0) -> Iterator[RayJobs]:
+        if self.token is None:
+            raise BadInput("the running job uses no Ray", "clusterctl ray up, once it has ended")
+        port = free_port(preferred_port)
+        with self.dstack.forward(self.head, DASHBOARD_PORT, port):
+            yield RayJobs(port, self.token)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Jobs]:
+        if self.token is not None:
+            with self.dashboard() as jobs:
+                yield jobs
+            return
+        with (
+            inspection.connected({"the first node": self.head}) as hosts,
+            hosts["the first node"].into_container(JOB_SSH_PORT, self.dstack.user_key) as container,
+        ):
+            yield NodeJobs(container)
+
+
+def door_of(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> Door:
+    head = dstack_runs.host_of(fleet.hosts, state.jobs[0].hostname)
+    if head is None or head.login is None or state.jobs[0].status != "running":
+        raise Unreachable(
+            f"the head of {state.name} is {state.jobs[0].status}", "clusterctl ray up"
+        )
+    if state.name != ray_task_name(fleet.name):
+        return Door(dstack, head.login, None)
+    return Door(dstack, head.login, dstack.secret(secret_name(fleet.name, RAY_TOKEN)) or "")
+
+
+def task_of_run(record: RunRecord) -> tuple["Dstack", Fleet, "TaskState"]:
+    fleet = require_fleet(record.fleet)
+    dstack = dstack_server.connect(fleet.server)
+    state = dstack_runs.active_training(dstack, fleet.name)
+    if state is None or state.id != record.cluster_id:
+        raise Unreachable(f"the cluster of {record.name} has ended", "clusterctl logs")
+    return dstack, fleet, state
+
+
+def door_of_run(record: RunRecord) -> Door:
+    return door_of(*task_of_run(record))
+
+
+def local_jobs(record: RunRecord) -> RayJobs:
+    run = Run(record.name)
+    with contextlib.suppress(FileNotFoundError):
+        if record.dashboard_port and is_alive(record.keeper):
+            return RayJobs(record.dashboard_port, run.token_file.read_text())
+    raise Unreachable(f"the Ray node of {record.name} has ended", f"see {run.ray_log_file}")
+
+
+def open_for_run(
+    record: RunRecord, preferred_port: int = 0
+) -> contextlib.AbstractContextManager[RayJobs]:
+    if record.fleet is None:
+        return contextlib.nullcontext(local_jobs(record))
+    return door_of_run(record).dashboard(preferred_port)

@@ -1,0 +1,74 @@
+"""The all-reduce in the training containers, which rccl-tests in its own image cannot vouch for."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from orchestrator.errors import Failed
+from orchestrator.models.cluster import Cluster, names_in_logs
+from orchestrator.models.framework import Launch
+from orchestrator.models.run import Gate, RunRecord
+from orchestrator.planning.check_task import options_of
+from orchestrator.rccl.image import judge_image
+from orchestrator.render.tasks import NODE_PACKAGE
+from orchestrator.store.runs import all_runs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A job, and what raises unless its output is good."""
+
+    command: list[str]
+    require: Callable[[str], None]
+
+
+def proof(cluster: Cluster, launch: Launch, gate: Gate | None) -> Proof:
+    names = names_in_logs(cluster.hosts)
+    # With --skip-check the user has accepted the fabric as it is.
+    threshold = options_of(gate).threshold(cluster) if gate else None
+
+    def require(text: str) -> None:
+        verdict = judge_image(
+            text, cluster.nodes, cluster.uses_rdma, launch.on_gpus, names, threshold
+        )
+        if not verdict.passed:
+            raise Failed(
+                f"{verdict.message}, so the job was not sent",
+                f"{verdict.fix}; --skip-image-check trains regardless",
+                log=text,
+            )
+        log.info("%s", verdict.message)
+        for warning in verdict.warnings:
+            log.warning("%s", warning)
+
+    backend = "nccl" if launch.on_gpus else "gloo"
+    share_a_name = len({host.facts.hostname for host in cluster.hosts}) < len(cluster.hosts)
+    module = f"{NODE_PACKAGE}.image_check"
+    return Proof(
+        [
+            "python3",
+            "-m",
+            module,
+            f"--backend={backend}",
+            f"--gpus={cluster.gpus_per_node}",
+            *(["--this-node"] if launch.on_each_node else []),
+            *(["--by-address"] if share_a_name else []),
+        ],
+        require,
+    )
+
+
+def proved_by(record: RunRecord) -> str | None:
+    """The run just before this one, if it shows that these same containers work.
+
+    Containers are replaced when the image, a setting or a host changes. A fault calls for a new
+    proof too.
+    """
+    others = [r for r in all_runs() if r.cluster_id == record.cluster_id and r.name != record.name]
+    last = max(others, key=lambda other: other.ended or other.created, default=None)
+    if last is None or record.history[1:] or last.history[1:] or last.state == "failed":
+        return None
+    is_alike = last.job.check_image and last.job.launch.on_gpus == record.job.launch.on_gpus
+    return last.name if is_alike and last.prepared_on == record.cluster_id else None

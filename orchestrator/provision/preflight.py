@@ -1,0 +1,89 @@
+"""Hosts that are fit to train on: checked, and measured unless a recent pass vouches for them."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import Failed
+from orchestrator.models.cluster import Cluster, Fleet
+from orchestrator.models.run import Gate
+from orchestrator.planning import check_history, placement
+from orchestrator.planning.check_task import options_of
+from orchestrator.planning.placement import Placement
+from orchestrator.provision import allocations, dstack_runs, fabric_check, host_check
+from orchestrator.provision.allocations import Site
+from orchestrator.rccl.report import CheckReport
+from orchestrator.render.tasks import training_task_names
+
+if TYPE_CHECKING:
+    from orchestrator.clients.dstack.api import Dstack
+
+log = logging.getLogger(__name__)
+
+
+class GateClosed(Failed):
+    def __init__(self, report: CheckReport) -> None:
+        judgement = report.judgement
+        outcome = "failed" if judgement.verdict == "fail" else "was inconclusive"
+        without = " ".join(f"--exclude {name}" for name in judgement.bad_hosts)
+        usable = 0 < len(judgement.bad_hosts) < len(report.hosts)
+        super().__init__(
+            f"the fabric check {outcome}, so the job was not sent: {'; '.join(judgement.reasons)}",
+            (f"train without the fault: {without}" if usable else "mend the fabric")
+            + ", or train regardless with --skip-check",
+        )
+        self.report = report
+
+
+def errors_at(site: Site, gate: Gate | None) -> bool:
+    return bool(host_check.errors_in(site.findings, with_fabric=gate is not None))
+
+
+@contextlib.contextmanager
+def passed(
+    dstack: "Dstack",
+    fleet: Fleet,
+    cluster: Cluster,
+    where: Placement,
+    gate: Gate | None,
+    require: Callable[[Site], None],
+    force: bool,
+    measure_anew: bool = False,
+) -> Iterator[Site]:
+    """`require` may refuse the hosts before they are measured. No job may be using the GPUs."""
+    while True:
+        with allocations.examined(fleet, cluster, where) as site:
+            host_check.require_usable(site.findings, with_fabric=gate is not None)
+            require(site)
+            report = _measure(dstack, site, gate, force, measure_anew)
+            if report is None or report.judgement.verdict == "pass":
+                yield site
+                return
+        bad = report.judgement.bad_hosts
+        if not bad or len(placement.candidates(fleet, where)) - len(bad) < cluster.nodes:
+            raise GateClosed(report)
+        log.warning("%s; trying again without %s", report.judgement.reasons[0], ", ".join(bad))
+        where = replace(where, exclude=[*where.exclude, *bad])
+
+
+def _measure(
+    dstack: "Dstack", site: Site, gate: Gate | None, force: bool, anew: bool
+) -> CheckReport | None:
+    cluster = site.cluster
+    if gate is None:
+        log.warning("the fabric is not checked (--skip-check)")
+        return None
+    if cluster.total_gpus == 1:
+        log.info("one GPU uses no fabric, so there is none to check")
+        return None
+    if not anew and check_history.has_recent_pass(cluster, options_of(gate).threshold(cluster)):
+        return None
+    dstack_runs.stop(dstack, training_task_names(cluster.fleet_name))
+    report = fabric_check.measure(dstack, site, options_of(gate), force)
+    if report.judgement.verdict == "pass":
+        log.info("the fabric passed: %s", report.judgement.reasons[0])
+        for warning in report.judgement.warnings:
+            log.warning("%s", warning)
+    return report

@@ -1,0 +1,66 @@
+"""Lays a line chart out for the `chart` macro in `base.html`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+# The plot's edges within the macro's 720 x 260 picture.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 690, 12, 226
+Points = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    lines: Mapping[str, Points]
+    x_ticks: Sequence[tuple[float, str]]
+    y_ticks: Sequence[tuple[float, str]]
+    # A level to reach, with its label.
+    level: tuple[float, str] | None
+
+
+def round_ticks(low: float, high: float, whole: bool = False) -> list[float]:
+    """About five round numbers that span the range."""
+    span = high - low or abs(high) or 1
+    power = 10.0 ** math.floor(math.log10(span / 4))
+    step = next(n * power for n in (1, 2, 5, 10) if n * power >= span / 5)
+    step = max(step, 1) if whole else step
+    first = math.floor(low / step)
+    return [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def line_chart(
+    title: str,
+    series: Mapping[str, Points],
+    x_labels: Mapping[float, str] | None = None,
+    level: tuple[float, str] | None = None,
+    from_zero: bool = False,
+) -> Chart | None:
+    """None when there is no finite value to draw."""
+    finite = {name: [p for p in points if math.isfinite(p[1])] for name, points in series.items()}
+    everything = [point for points in finite.values() for point in points]
+    if not everything:
+        return None
+    xs = [x for x, _ in everything]
+    ys = [*(y for _, y in everything), *([level[0]] if level else []), *([0] if from_zero else [])]
+    x_labels = x_labels or {x: f"{x:.0f}" for x in round_ticks(min(xs), max(xs), whole=True)}
+    y_ticks = round_ticks(min(ys), max(ys))
+    x_low, x_high = min(*xs, *x_labels), max(*xs, *x_labels)
+
+    def across(x: float) -> float:
+        return round(_LEFT + (x - x_low) / (x_high - x_low or 1) * (_RIGHT - _LEFT), 1)
+
+    def up(y: float) -> float:
+        return round(_BOTTOM - (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]) * (_BOTTOM - _TOP), 1)
+
+    return Chart(
+        title,
+        {
+            name: [(across(x), up(y)) for x, y in points]
+            for name, points in finite.items()
+            if points
+        },
+        [(across(x), label) for x, label in x_labels.items()],
+        [(up(y), f"{y:.6g}") for y in y_ticks],
+        (up(level[0]), level[1]) if level else None,
+    )

@@ -1,0 +1,56 @@
+"""A run as one page: its curves, its faults and recoveries, and exactly what ran."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from orchestrator.diagnosis.causes import Diagnosis
+from orchestrator.frameworks.shared.metrics import headline_series
+from orchestrator.models.framework import Step
+from orchestrator.models.run import RunRecord
+from orchestrator.render.yaml_text import shell_lines
+from orchestrator.reports import render_page
+from orchestrator.reports.chart import line_chart
+from orchestrator.util.durations import format_duration
+
+
+class _Bar(NamedTuple):
+    """In percent of the run's wall time."""
+
+    start: float
+    width: float
+    label: str
+
+
+def report_page(
+    record: RunRecord,
+    steps: Sequence[Step],
+    times: Mapping[str, float],
+    files: Mapping[str, str],
+    diagnoses: Sequence[Diagnosis],
+) -> str:
+    def percent(time: datetime | None) -> float:
+        seconds = (time - record.created).total_seconds() if time else times["wall_seconds"]
+        return round(100 * seconds / max(times["wall_seconds"], 1), 2)
+
+    bars = [
+        _Bar(percent(each.sent), percent(each.ended) - percent(each.sent), f"attempt {number}")
+        for number, each in enumerate(record.history, 1)
+        if each.sent
+    ]
+    charts = [
+        line_chart(f"{title}, by step", {title: points})
+        for title, points in headline_series(steps).items()
+    ]
+    return render_page(
+        "run.html",
+        run=record,
+        times=times,
+        bars=bars,
+        faults=[percent(event.time) for event in record.events if event.kind == "fault"],
+        charts=list(filter(None, charts)),
+        command=shell_lines(record.job.launch.command),
+        files=files,
+        found=diagnoses,
+        duration=format_duration,
+    )

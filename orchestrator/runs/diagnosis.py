@@ -1,0 +1,51 @@
+"""The cause of a failure, from a file or from a run's logs."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.diagnosis.causes import Diagnosis, diagnose
+from orchestrator.models.cluster import names_in_logs
+from orchestrator.store.fleets import all_fleets
+from orchestrator.store.runs import Run
+from orchestrator.util.text import blocks_of_file, blocks_of_text
+
+
+def _blocks(path: Path, offset: int = 0) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        if offset:  # a pipe cannot seek
+            file.seek(offset)
+        yield from blocks_of_file(file)
+
+
+def of_file(path: Path) -> list[Diagnosis]:
+    return diagnose(_blocks(path))
+
+
+def of_last_attempt(run: Run, reason: str) -> list[Diagnosis]:
+    """From the trainer's log, or those of the steps before it. Earlier attempts were mended."""
+    record = run.read()
+    offset = record.history[-1].log_offset if record.history else 0
+    if run.log_file.exists() and run.log_file.stat().st_size > offset:
+        logs, lines_before = [_blocks(run.log_file, offset)], _count_lines(run.log_file, offset)
+    else:
+        earlier = (run.image_log_file, run.prepare_log_file)
+        logs, lines_before = [_blocks(file) for file in earlier if file.exists()], 0
+    found = diagnose(itertools.chain(*logs, blocks_of_text(f"\n{reason}")))
+    hosts = [host for fleet in all_fleets() if fleet.name == record.fleet for host in fleet.hosts]
+    names = names_in_logs(hosts)
+    return [replace(each.with_host_names(names), line=each.line + lines_before) for each in found]
+
+
+def _count_lines(path: Path, end: int) -> int:
+    with path.open("rb") as file:
+        return sum(file.read(min(2**20, end - at)).count(b"\n") for at in range(0, end, 2**20))
+
+
+def of_run(run: Run) -> list[Diagnosis]:
+    record = run.read()
+    found = of_last_attempt(run, record.reason or "")
+    if record.state in ("succeeded", "stopped"):
+        return [each for each in found if each.rank in ("fallback", "warning")]
+    return found

@@ -1,0 +1,26 @@
+"""What the supervisor says: to whoever follows the run, and on the run's timeline."""
+
+import json
+import logging
+
+from orchestrator.models.run import Event
+from orchestrator.store.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+class MessagesHandler(logging.Handler):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._file = run.messages_file
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = {"time": record.created, "level": record.levelno, "message": record.getMessage()}
+        with self._file.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+
+def note(run: Run, kind: str, message: str) -> None:
+    with run.editing() as record:
+        record.events.append(Event(kind=kind, message=message))
+    log.log(logging.WARNING if kind in ("fault", "contact") else logging.INFO, "%s", message)

@@ -1,0 +1,54 @@
+"""A local run's ground: one Ray node, which a keeper process owns."""
+
+from orchestrator.clients.jobs.base import Jobs
+from orchestrator.clients.processes import end_tree, is_alive
+from orchestrator.models.framework import Checkpoint
+from orchestrator.provision.endpoints import local_jobs
+from orchestrator.provision.image_check import Proof
+from orchestrator.runs import checkpoints
+from orchestrator.store.runs import Run
+from orchestrator.supervisor import local_ray
+from orchestrator.supervisor.backend import ready_checkpoint
+from orchestrator.supervisor.errors import Fault
+
+_SILENT_SECONDS = 180
+
+
+class OnThisMachine:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def jobs(self) -> Jobs:
+        return local_jobs(self._run.read())
+
+    def disconnect(self) -> None:
+        """There is no connection to drop."""
+
+    close = disconnect
+
+    def raise_if_broken(self, silent_seconds: float, refusing_seconds: float) -> None:
+        if not is_alive(self._run.read().keeper):
+            raise Fault("cluster", "the local Ray node has ended")
+        if silent_seconds > _SILENT_SECONDS:
+            raise Fault("cluster", "the local Ray node does not answer")
+
+    def disks(self) -> checkpoints.Disks:
+        return checkpoints.THIS_MACHINE
+
+    def proof(self) -> Proof | None:
+        return None
+
+    def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
+        record = self._run.read()
+        if restart or record.cluster_id is None or not is_alive(record.keeper):
+            self.release()
+            local_ray.start(self._run)
+        chosen = checkpoints.choose(self.disks(), record) if record.history else None
+        ready_checkpoint(self._run, self.disks(), chosen)
+        return chosen
+
+    def release(self) -> bool:
+        keeper = self._run.read().keeper
+        if keeper and is_alive(keeper):
+            end_tree(keeper.pid, grace=30)
+        return True

@@ -1,0 +1,68 @@
+"""A local run's Ray node. A keeper process owns it, so that it outlives a supervisor.
+
+The keeper is this module, run as `python -m orchestrator.supervisor.local_ray RUN`.
+"""
+
+import contextlib
+import os
+import secrets
+import signal
+import sys
+
+from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.clients.local_ray import local_ray
+from orchestrator.clients.processes import free_port, identify, is_alive, start_detached
+from orchestrator.errors import Failed, Unreachable
+from orchestrator.render.tasks import NODE_PACKAGE, node_scripts
+from orchestrator.runs import supervisor_process
+from orchestrator.store.home import write_whole
+from orchestrator.store.runs import Run
+from orchestrator.util.polling import Wait
+from orchestrator.util.text import last_lines, read_text
+
+_ORPHAN_SECONDS = 60
+
+
+def start(run: Run) -> None:
+    jobs = RayJobs(port := free_port(), secrets.token_hex())
+    write_whole(run.token_file, jobs.token)
+    job = run.update(dashboard_port=port).job
+    command = [sys.executable, "-m", __name__, run.name]
+    pid = start_detached(command, {**os.environ, **job.env, **job.user_env}, run.ray_log_file)
+    with run.editing() as record:
+        keeper = record.keeper = identify(pid)
+    for wait in Wait(180):
+        wait.report("starting Ray on this machine")
+        with contextlib.suppress(Unreachable):
+            if jobs.nodes():
+                run.update(cluster_id=secrets.token_hex(8))
+                return
+        if not is_alive(keeper):
+            break
+    raise Failed(f"Ray did not start:{last_lines(read_text(run.ray_log_file))}")
+
+
+def _keep(run: Run) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    modules = {f"{NODE_PACKAGE}/{name}": text for name, text in node_scripts().items()}
+    try:
+        with local_ray(run.read().dashboard_port or 0, run.token_file, modules) as head:
+            supervised_at = 0.0
+            for wait in Wait(None):
+                if head.poll() is not None or (record := run.read()).is_over:
+                    break
+                # Only a supervisor sees the job's end, without which Ray would stay for good.
+                if not supervisor_process.is_orphan(record):
+                    supervised_at = wait.elapsed
+                elif wait.elapsed - supervised_at > _ORPHAN_SECONDS:
+                    supervisor_process.start(run)
+                    supervised_at = wait.elapsed
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        run.token_file.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    _keep(Run(sys.argv[1]))
