@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from orchestrator.frameworks.shared.step_lines import read_step
+from orchestrator.frameworks.common.step_lines import read_step
 
 MAX_SECONDS = 180
 MAX_FIRST_SCORE, MIN_LAST_SCORE = 0.45, 0.8

@@ -32,7 +32,7 @@ def metrics(
     json: options.Json = False,
 ) -> None:
     """Plot a run's figures, over all of its restarts."""
-    from orchestrator.frameworks.shared.metrics import (
+    from orchestrator.frameworks.common.metrics import (
         PLAIN_NAMES,
         headline_series,
         own_number,
@@ -85,7 +85,7 @@ def _steps(name: str | None, from_log: str | None) -> "list[Step]":
 
 
 def _print_csv(steps: "Sequence[Step]", names: Sequence[str]) -> None:
-    from orchestrator.frameworks.shared.metrics import own_number
+    from orchestrator.frameworks.common.metrics import own_number
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     # A spreadsheet would run a name that looks like a formula.

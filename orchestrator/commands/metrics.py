@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING
 
 from orchestrator.errors import ClusterctlError
 from orchestrator.frameworks import framework, framework_names
-from orchestrator.frameworks.shared.metrics import read_steps, useful_seconds
+from orchestrator.frameworks.common.metrics import read_steps, useful_seconds
 from orchestrator.models.framework import Step
 from orchestrator.models.run import RunRecord, now
 from orchestrator.provision import dstack_runs, endpoints

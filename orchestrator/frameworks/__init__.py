@@ -1,4 +1,4 @@
-"""The trainers, each a module with a `FRAMEWORK`. Only they and `node/` know their names."""
+"""The trainers, each a folder with a `FRAMEWORK`. Only they and `node/` know their names."""
 
 import importlib
 import pkgutil
@@ -8,7 +8,7 @@ from orchestrator.models.framework import Framework
 
 
 def framework_names() -> list[str]:
-    return [each.name for each in pkgutil.iter_modules(__path__) if each.name != "shared"]
+    return [each.name for each in pkgutil.iter_modules(__path__) if each.name != "common"]
 
 
 def framework(name: str) -> Framework:

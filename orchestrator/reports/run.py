@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.diagnosis.causes import Diagnosis
-from orchestrator.frameworks.shared.metrics import headline_series
+from orchestrator.frameworks.common.metrics import headline_series
 from orchestrator.models.framework import Step
 from orchestrator.models.run import RunRecord
 from orchestrator.render.yaml_text import shell_lines

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks.memory_cases import MODELS
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.shared.model_shape import from_config, shape_of
+from orchestrator.frameworks.common.model_shape import from_config, shape_of
 from orchestrator.models.framework import Source
 
 QWEN = MODELS["Qwen2.5-7B"]

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.frameworks import framework
-from orchestrator.frameworks.shared.flags import merge, parse_flags, to_words
-from orchestrator.frameworks.shared.metrics import read_steps
+from orchestrator.frameworks.common.flags import merge, parse_flags, to_words
+from orchestrator.frameworks.common.metrics import read_steps
 from orchestrator.node.checkpoint_files import Listing
 
 

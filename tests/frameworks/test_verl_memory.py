@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from benchmarks.memory import comparisons
 from benchmarks.memory_cases import MODELS
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.shared.model_shape import from_config
+from orchestrator.frameworks.common.model_shape import from_config
 from orchestrator.frameworks.verl import batches, memory
-from orchestrator.frameworks.verl.command import plan
 from orchestrator.frameworks.verl.overrides import key_problem, parse_overrides
+from orchestrator.frameworks.verl.plan import plan
 from orchestrator.frameworks.verl.releases import AMD_BRANCH
 from orchestrator.models.framework import Request, Source
 from orchestrator.models.recipe import load_recipe

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.frameworks.verl.command import CPU_ENV, CPU_OVERRIDES
+from orchestrator.frameworks.verl.plan import CPU_ENV, CPU_OVERRIDES
 from orchestrator.models.gpus import gpu_by_pci_id
 from orchestrator.models.recipe import load_recipe
 from orchestrator.node import toy

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.clients.ssh.remote_call import Here
-from orchestrator.frameworks.shared.model_size import count_parameters
+from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.verl.checkpoints import resume_command
 from orchestrator.models.framework import Checkpoint, Launch, Source
 from orchestrator.node import checkpoint_files

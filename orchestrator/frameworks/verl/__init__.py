@@ -1,11 +1,11 @@
 """verl's PPO and GRPO trainer, as a Ray job."""
 
-from orchestrator.frameworks.shared import step_lines
-from orchestrator.frameworks.verl import checkpoints, command
+from orchestrator.frameworks.common import step_lines
+from orchestrator.frameworks.verl import checkpoints, plan
 from orchestrator.models.framework import Framework
 
 FRAMEWORK = Framework(
-    plan=command.plan,
+    plan=plan.plan,
     step_reader=lambda: step_lines.read_step,
     find_checkpoints=checkpoints.find_checkpoints,
     resume_command=checkpoints.resume_command,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.frameworks.shared.checkpoint_folders import Files, lack, numbered_folders
+from orchestrator.frameworks.common.checkpoint_folders import Files, lack, numbered_folders
 from orchestrator.frameworks.verl.overrides import parse_overrides, setting
 from orchestrator.models.framework import Checkpoint
 from orchestrator.node.checkpoint_files import Listing

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.frameworks.shared.gpu_memory import GIB
-from orchestrator.frameworks.shared.model_shape import ModelShape
+from orchestrator.frameworks.common.gpu_memory import GIB
+from orchestrator.frameworks.common.model_shape import ModelShape
 from orchestrator.frameworks.verl import batches, lengths
 from orchestrator.frameworks.verl.batches import ACTOR, REFERENCE, ROLLOUT, Settings
 

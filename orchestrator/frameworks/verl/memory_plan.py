@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.shared.gpu_memory import GIB, gpu_bytes
-from orchestrator.frameworks.shared.model_shape import ModelShape, shape_of
+from orchestrator.frameworks.common.gpu_memory import GIB, gpu_bytes
+from orchestrator.frameworks.common.model_shape import ModelShape, shape_of
 from orchestrator.frameworks.verl import batches, memory, models
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.memory import Estimate, UnknownMemory, Workload

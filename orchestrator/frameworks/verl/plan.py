@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from orchestrator.errors import BadInput, Problem, choices_hint
-from orchestrator.frameworks.shared import preparation
-from orchestrator.frameworks.shared.model_size import count_parameters
+from orchestrator.frameworks.common import preparation
+from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.verl import batches, lengths, models, releases, reward, toy
 from orchestrator.frameworks.verl.batches import ROLLOUT, Settings
 from orchestrator.frameworks.verl.checkpoints import estimate_bytes

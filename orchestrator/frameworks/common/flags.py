@@ -83,7 +83,7 @@ def number(flags: Mapping[str, Sequence[str]], name: str, default: int = 1) -> i
 
 @functools.cache
 def known_flags(trainer: str) -> dict[str, str]:
-    lines = Path(__file__).with_name(f"{trainer}_flags.txt").read_text().splitlines()
+    lines = (Path(__file__).parent.parent / trainer / "flags.txt").read_text().splitlines()
     entries = (entry for line in lines if not line.startswith("#") for entry in line.split())
     return {f"--{entry.partition(':')[0]}": entry.partition(":")[2] for entry in entries}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.shared.model_size import count_parameters
+from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.models.framework import Source
 from orchestrator.util.text import read_settings
 

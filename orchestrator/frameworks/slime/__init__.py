@@ -1,6 +1,6 @@
 """slime, as a Ray job."""
 
-from orchestrator.frameworks.shared.megatron_rl import Trainer
+from orchestrator.frameworks.slime.plan import Trainer
 
 FRAMEWORK = Trainer(
     name="slime",

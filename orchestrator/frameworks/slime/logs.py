@@ -1,16 +1,12 @@
-"""The log and the checkpoints of slime and Miles, whose rollout 0 is step 1 here."""
+"""The log of slime and Miles, whose rollout 0 is step 1 here."""
 
 import re
-from collections.abc import Sequence
 
-from orchestrator.frameworks.shared.checkpoint_folders import lack, merged_folders, numbered_folders
-from orchestrator.models.framework import Checkpoint, Step
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.models.framework import Step
 
 _LINE = re.compile(r"(?:^|\s)(rollout|step|perf|eval) (\d{1,12}): (\{.*)")
 # By pattern, since a `nan` in it makes the dictionary no Python literal.
 _FIGURE = re.compile(r"'([^']{1,200})': (?:np\.\w+\()?(-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
-_TRACKER = "latest_checkpointed_iteration.txt"
 
 
 class StepLines:
@@ -49,17 +45,3 @@ class StepLines:
             # An evaluation can also come before a rollout, under its number.
             partial=seconds is None and not (scores and rollout == self._trained),
         )
-
-
-def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
-    states = merged_folders(listings).get("rollout", {})
-    found = []
-    for rollout, folder, files in numbered_folders(listings, "iter_"):
-        # The data's position is saved after the weights, and .metadata after the weights' shards.
-        position = f"global_dataset_state_dict_{rollout}.pt"
-        flaw = lack(files, [".metadata"]) or lack(states, [position])
-        trackers = {_TRACKER: str(rollout)}
-        found.append(
-            Checkpoint(rollout + 1, folder, flaw, states.get(position, False), trackers=trackers)
-        )
-    return found

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import Problem
-from orchestrator.frameworks.shared import flags as f
-from orchestrator.frameworks.shared.megatron_files import StepLines, find_checkpoints
-from orchestrator.frameworks.shared.model_size import count_parameters
-from orchestrator.frameworks.shared.preparation import Preparation
+from orchestrator.frameworks.common import flags as f
+from orchestrator.frameworks.common.model_size import count_parameters
+from orchestrator.frameworks.common.preparation import Preparation
+from orchestrator.frameworks.slime.checkpoints import find_checkpoints
+from orchestrator.frameworks.slime.logs import StepLines
 from orchestrator.models.cluster import digest
 from orchestrator.models.framework import Framework, Launch, Request
 

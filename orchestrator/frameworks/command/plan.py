@@ -1,9 +1,8 @@
-"""A command of the user's own, as a Ray job or on each node."""
+"""Gives a user's command its folder and variables."""
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.shared import step_lines
-from orchestrator.frameworks.shared.preparation import Preparation
-from orchestrator.models.framework import Framework, Launch, Request
+from orchestrator.frameworks.common.preparation import Preparation
+from orchestrator.models.framework import Launch, Request
 from orchestrator.node.command_node import rank_variables
 
 
@@ -32,14 +31,3 @@ def plan(request: Request) -> Launch:
         reports_steps=False,
         resumes_itself=recipe.resumes_itself,
     )
-
-
-FRAMEWORK = Framework(
-    plan=plan,
-    step_reader=lambda: step_lines.read_step,
-    find_checkpoints=lambda _: [],
-    resume_command=lambda command, _: list(command),
-    read_total_steps=step_lines.read_total_steps,
-    local_modules=(),
-    needs_inputs=False,
-)

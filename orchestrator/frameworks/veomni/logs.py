@@ -1,0 +1,48 @@
+"""Reads VeOmni's steps from its progress bar."""
+
+import re
+
+from orchestrator.models.framework import Step
+
+_BAR = re.compile(r"Epoch (\d{1,6})/(\d{1,6}):.{0,200}? (\d{1,12})/(\d{1,12}) \[([^\]]*)\]")
+_PACE = re.compile(r"(\d+\.\d+)(s/it|it/s)")
+_FIGURE = re.compile(r"([A-Za-z_][\w/()]*): (-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
+_LOADED = re.compile(r"Load distributed checkpoint from .{0,4096}global_step_(\d{1,12})")
+
+
+class ProgressBar:
+    """Its count starts again with each epoch, it is redrawn, and every node has one."""
+
+    def __init__(self) -> None:
+        self._last: int | None = None
+
+    def __call__(self, line: str) -> Step | None:
+        bar = _BAR.search(line) if "Epoch " in line and not line.startswith("(node") else None
+        if bar is None:
+            return None
+        number = (int(bar[1]) - 1) * int(bar[4]) + int(bar[3])
+        metrics = {name: float(value) for name, value in _FIGURE.findall(bar[5])}
+        is_new, self._last = number != self._last, number
+        if not (metrics and is_new):
+            return None
+        pace = _PACE.search(bar[5])
+        rate = float(pace[1]) if pace else 0
+        seconds = (rate if pace and pace[2] == "s/it" else 1 / rate) if rate else None
+        return Step(
+            number,
+            metrics,
+            seconds=seconds,
+            loss=metrics.get("total_loss", metrics.get("loss")),
+            # A drawing of the bar is complete only when the next begins, so it arrives late.
+            near_epoch_end=int(bar[3]) >= int(bar[4]) - 2,
+        )
+
+
+def read_total_steps(line: str) -> int | None:
+    bar = _BAR.search(line) if "Epoch " in line else None
+    return int(bar[2]) * int(bar[4]) if bar else None
+
+
+def read_resume(line: str) -> int | None:
+    match = _LOADED.search(line)
+    return int(match[1]) if match else None
