@@ -11,8 +11,8 @@ from dstack.plugins import ApplyPolicy, Plugin, RunSpec, get_plugin_logger
 from orchestrator.lint import rules
 from orchestrator.lint.task import PLUGIN_SWITCH, TaskView
 from orchestrator.models.cluster import FIT_TAG
-from orchestrator.node.fabric import HOST_MOUNT
-from orchestrator.node.probe import PROVIDER_DIRS
+from orchestrator.node.host.fabric import HOST_MOUNT
+from orchestrator.node.host.probe import PROVIDER_DIRS
 from orchestrator.render.node_bundle import bundle
 
 log = get_plugin_logger(__name__)
@@ -37,7 +37,7 @@ class Rejected(ValueError):
 
 @functools.cache
 def _code() -> str:
-    program = bundle("load", "exports") + ".print_exports()"
+    program = bundle("load", "plugin_env") + ".print_exports()"
     return base64.b64encode(zlib.compress(program.encode())).decode()
 
 

@@ -42,12 +42,12 @@ volumes:
 
 # Sets up the fabric on each node, then runs `ray start --block` there.
 files:
-  - clusterctl_node:/opt/clusterctl/clusterctl_node
+  - clusterctl_node/mi325x-ray:/opt/clusterctl/clusterctl_node
 working_dir: /opt/clusterctl
 commands:
-  - exec python3 -m clusterctl_node.ray_node --port 6379 --dashboard-host 127.0.0.1 --dashboard-port 8265 --disable-usage-stats --block
+  - exec python3 -m clusterctl_node.ray.start --port 6379 --dashboard-host 127.0.0.1 --dashboard-port 8265 --disable-usage-stats --block
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: b4528fc03269c6cd
-# clusterctl-seal v1 0e2246dd29857fee
+  clusterctl_fit: 723764bb8c9e351e
+# clusterctl-seal v1 36dbb6780370cbc2

@@ -29,12 +29,12 @@ volumes:
 
 # Runs all_reduce_perf on every GPU. Node 0 starts mpirun once all nodes are ready.
 files:
-  - clusterctl_node:/opt/clusterctl/clusterctl_node
+  - clusterctl_node/mi325x-rccl:/opt/clusterctl/clusterctl_node
 working_dir: /opt/clusterctl
 commands:
-  - exec python3 -m clusterctl_node.rccl_node --commit 40b1b17901370a7880d4a56854b5361c89f8d324 --gpu-target gfx942 --time-limit 300 --hold-while /var/cache/clusterctl/mi325x-rccl.lease -- -b 8M -e 8G -f 2 -g 1 -w 5 -n 20 -c 1
+  - exec python3 -m clusterctl_node.rccl.main --commit 40b1b17901370a7880d4a56854b5361c89f8d324 --gpu-target gfx942 --time-limit 300 --hold-while /var/cache/clusterctl/mi325x-rccl.lease -- -b 8M -e 8G -f 2 -g 1 -w 5 -n 20 -c 1
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: aa65540e0d679b18
-# clusterctl-seal v1 ee6160e387e0cd08
+  clusterctl_fit: 24db7c95779f38c5
+# clusterctl-seal v1 57f0f03020ac7347

@@ -6,8 +6,8 @@ from pathlib import Path
 from orchestrator.models.cluster import Cluster, Fleet, Host, Login, Server
 from orchestrator.models.framework import Launch
 from orchestrator.models.run import Job, RunRecord
-from orchestrator.node.health import read_health
-from orchestrator.node.probe import Interface, read_facts
+from orchestrator.node.host.health import read_health
+from orchestrator.node.host.probe import Interface, read_facts
 from orchestrator.store.runs import Run
 from tests.lab.sysfs import broadcom_host, build_sysroot
 

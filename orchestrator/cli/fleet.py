@@ -90,7 +90,7 @@ def down(
 
 
 def describe_rails(host: "Host") -> str:
-    from orchestrator.node.probe import NIC_DRIVERS
+    from orchestrator.node.host.probe import NIC_DRIVERS
 
     rails, count = host.fabric.live_rails, host.fabric.rail_count
     if not rails:

@@ -36,7 +36,7 @@ def local_ray(
     short_parent = None if len(tempfile.gettempdir()) <= 20 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="ccray", dir=short_parent) as scratch:
         for name, text in modules.items():
-            Path(scratch, name).parent.mkdir(exist_ok=True)
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_text(text)
         # Without this file in its home folder, the dashboard calls cloud metadata addresses.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from ipaddress import IPv4Interface, IPv4Network
 
 from orchestrator.errors import BadInput, Failed
-from orchestrator.node.probe import HostFacts, Interface
-from orchestrator.node.rails import find_rails
+from orchestrator.node.host.probe import HostFacts, Interface
+from orchestrator.node.host.rails import find_rails
 
 # Bridges and tunnels that container and VM tools make; they lead to no other host of ours.
 _LOCAL_ONLY = re.compile(r"docker|br-[0-9a-f]{12}|veth|virbr|cni|flannel|cali|lxc|lxd|podman")

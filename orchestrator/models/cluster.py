@@ -11,10 +11,10 @@ from pydantic import BaseModel, PrivateAttr
 from pydantic_core import to_json
 
 from orchestrator.models.gpus import GpuModel, gpu_by_pci_id, unlisted_gpu
-from orchestrator.node.fabric import HOST_MOUNT, Fabric, plan_fabric
-from orchestrator.node.health import Health
-from orchestrator.node.live import Live
-from orchestrator.node.probe import PROVIDER_DIRS, HostFacts, RdmaNic
+from orchestrator.node.host.fabric import HOST_MOUNT, Fabric, plan_fabric
+from orchestrator.node.host.health import Health
+from orchestrator.node.host.probe import PROVIDER_DIRS, HostFacts, RdmaNic
+from orchestrator.node.host.runtime import Live
 
 DEFAULT_FLEET_NAME = "amd-fleet"
 DEFAULT_CHECKPOINT_DIR = "/checkpoints"

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from orchestrator.models.recipe import Recipe
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_files import Listing
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

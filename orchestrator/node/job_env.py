@@ -7,11 +7,11 @@ import os
 from pathlib import Path
 
 from .container import FORBIDDEN_VARIABLES, say, stop
-from .fabric import HOST_MOUNT, Fabric, cluster_interface, plan_fabric, replaces_provider
-from .probe import HostFacts, read_facts
+from .host.fabric import HOST_MOUNT, Fabric, cluster_interface, plan_fabric, replaces_provider
+from .host.probe import HostFacts, read_facts
+from .host.site_settings import FILE_VARIABLES
+from .host.sysfs import is_file, resolve
 from .provider_trial import choose_preload
-from .site_settings import FILE_VARIABLES
-from .sysfs import is_file, resolve
 from .variables import KEEP_VARIABLE, variable_forcing_tcp
 
 _OF_OTHER_MACHINES = (

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 
 from .container import say, stop
-from .fabric import HOST_MOUNT, Fabric, is_makers_build
+from .host.fabric import HOST_MOUNT, Fabric, is_makers_build
 
 _TRIAL_SECONDS = 30
 _LOADED = "loaded"

@@ -14,7 +14,7 @@ from orchestrator.models.framework import Framework, Launch, Request, Source
 from orchestrator.models.recipe import Recipe
 from orchestrator.models.run import Gate, Job, Policy
 from orchestrator.models.validation import check_env
-from orchestrator.node import toy
+from orchestrator.node.prepare import toy
 from orchestrator.planning import check_task, placement, sources, training_task
 from orchestrator.render.tasks import Task
 from orchestrator.store.home import home

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.clients.ssh.remote_call import Remote
 from orchestrator.models.cluster import Host
-from orchestrator.node import live
+from orchestrator.node.host import runtime
 from orchestrator.provision.allocations import Site
 from orchestrator.rccl.isolation import Counters
 from orchestrator.rccl.verdict import Judgement
@@ -23,7 +23,7 @@ def read(site: Site) -> Counters:
 
     def of_host(host: Host) -> dict[str, dict[str, int]]:
         netdevs = {nic.name: nic.netdev for nic in host.fabric.live_rails}
-        return Remote(site.connections[host.name]).call(live.error_counters, netdevs)
+        return Remote(site.connections[host.name]).call(runtime.error_counters, netdevs)
 
     found, failures = parallel.try_each({host.name: host for host in cluster.hosts}, of_host)
     for name, error in failures.items():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.diagnosis.causes import Diagnosis, diagnose_text
 from orchestrator.errors import Failed
 from orchestrator.models.cluster import Cluster, names_in_logs
-from orchestrator.node.rccl_node import MEASURED_MESSAGE, READY_WAIT_SECONDS
+from orchestrator.node.rccl.main import MEASURED_MESSAGE, READY_WAIT_SECONDS
 from orchestrator.planning import check_history
 from orchestrator.planning.check_task import CheckOptions, render
 from orchestrator.provision import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from orchestrator.models.cluster import Cluster, Host, names_in_logs
-from orchestrator.node.health import NicHealth
+from orchestrator.node.host.health import NicHealth
 from orchestrator.node.variables import selects_nic
 from orchestrator.provision import host_check, inspection
 from orchestrator.provision.allocations import Site

@@ -9,7 +9,7 @@ from orchestrator.errors import Failed, Problem
 from orchestrator.hosts import checks
 from orchestrator.hosts.checks import Finding, Findings, reachability
 from orchestrator.models.cluster import Host
-from orchestrator.node import live
+from orchestrator.node.host import runtime
 from orchestrator.util import parallel
 from orchestrator.util.text import few
 
@@ -27,7 +27,7 @@ def examine(connections: Connections, hosts: Sequence[Host], env: Mapping[str, s
             (p.source.netdev, str(p.source.address.ip), str(p.target.address.ip), p.source.mtu)
             for p in own
         ]
-        got = Remote(connections[own[0].source.host]).call(live.ping_rails, routes)
+        got = Remote(connections[own[0].source.host]).call(runtime.ping_rails, routes)
         return dict(zip(own, got, strict=True))
 
     answered, _ = parallel.try_each(by_source, ping)

@@ -10,7 +10,7 @@ from orchestrator.models.framework import Launch
 from orchestrator.models.run import Gate, RunRecord
 from orchestrator.planning.check_task import options_of
 from orchestrator.rccl.image import judge_image
-from orchestrator.render.tasks import NODE_PACKAGE
+from orchestrator.render.node_bundle import NODE_PACKAGE
 from orchestrator.store.runs import all_runs
 
 log = logging.getLogger(__name__)

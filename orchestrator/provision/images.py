@@ -16,9 +16,9 @@ from orchestrator.clients.ssh.connection import Connections
 from orchestrator.clients.ssh.remote_call import Remote
 from orchestrator.errors import Failed, Problem
 from orchestrator.models.cluster import Host, digest
-from orchestrator.node import docker_images
-from orchestrator.node.docker_images import INSTALL_SECONDS, LOCAL_REPOSITORY, Found
-from orchestrator.node.docker_pull import STALL_SECONDS
+from orchestrator.node.host import docker_images
+from orchestrator.node.host.docker_images import INSTALL_SECONDS, LOCAL_REPOSITORY, Found
+from orchestrator.node.host.docker_pull import STALL_SECONDS
 from orchestrator.provision import inspection
 from orchestrator.render.tasks import Task
 from orchestrator.util import parallel

@@ -15,7 +15,7 @@ from orchestrator.errors import BadInput, Failed
 from orchestrator.hosts import network
 from orchestrator.hosts.inventory import HostSpec, Inventory, refuse_repeats
 from orchestrator.models.cluster import Host, Login
-from orchestrator.node import health, live, probe
+from orchestrator.node.host import health, probe, runtime
 from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.render.tasks import check_task_name, training_task_names
 from orchestrator.store.fleets import fleet_names, known_hosts_file
@@ -68,7 +68,7 @@ def survey(
     def read(name: str) -> Host:
         connection, sent = connections[name], time.time()
         remote = Remote(connection)
-        facts, state, running = remote.call(live.survey, folders, ask_niccli)
+        facts, state, running = remote.call(runtime.survey, folders, ask_niccli)
         running.own_containers = own_containers(running.dstack_containers or {}, fleet_names())
         running.clock_ahead_at_least = running.ended - time.time()
         running.clock_ahead_at_most = running.began - sent
@@ -101,7 +101,7 @@ def require_open_network(connections: Connections, hosts: Sequence[Host]) -> Non
     def reach(pair: tuple[Host, Host]) -> None:
         host, peer = pair
         remote = Remote(connections[host.name])
-        problem = remote.call(live.problem_reaching, str(peer.address), JOB_SSH_PORT)
+        problem = remote.call(runtime.problem_reaching, str(peer.address), JOB_SSH_PORT)
         if problem:
             raise Failed(
                 f"cannot reach {peer.name} at {peer.address}, port {JOB_SSH_PORT}: {problem}",

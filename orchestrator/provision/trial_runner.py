@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from orchestrator.node.peers import JOB_SSH_PORT
-from orchestrator.node.rccl_node import LEASE_SECONDS
+from orchestrator.node.rccl.main import LEASE_SECONDS
 from orchestrator.provision import inspection
 from orchestrator.provision.allocations import Site
 from orchestrator.rccl.saved_log import TRIAL_HEADING

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.node.image_check import OUTCOME_MESSAGE, RDMA_MESSAGE, TIMING_MESSAGE
+from orchestrator.node.image_check.main import OUTCOME_MESSAGE, RDMA_MESSAGE, TIMING_MESSAGE
 from orchestrator.rccl.network import describe_gpudirect_off
 from orchestrator.rccl.parse import PerfOutput, parse_output
 from orchestrator.rccl.threshold import Threshold

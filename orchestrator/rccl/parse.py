@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.models.gpus import GpuModel, gpu_named_in
-from orchestrator.node.rccl_measure import OUT_OF_TIME_MESSAGE
+from orchestrator.node.rccl.measure import OUT_OF_TIME_MESSAGE
 from orchestrator.rccl.network import Channel, GpuDirectOff, NetworkLog, Transport
 from orchestrator.util.log_prefixes import strip_prefixes
 from orchestrator.util.text import strip_colours

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from orchestrator.node.rccl_node import MEASURED_MESSAGE
+from orchestrator.node.rccl.main import MEASURED_MESSAGE
 from orchestrator.rccl.parse import PerfOutput, parse_output, split_runs
 from orchestrator.rccl.verdict import Expectation, Judgement, judge, separate_runs_doubt
 

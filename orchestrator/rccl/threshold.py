@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.models.cluster import Cluster
 from orchestrator.models.gpus import GpuModel
-from orchestrator.node.fabric import cluster_interface
+from orchestrator.node.host.fabric import cluster_interface
 
 # AMD accepts two MI300X hosts at 304 GB/s on 8 x 400 Gb/s, whose line rate is 400 GB/s.
 _AMD_LINE_RATE = 400.0

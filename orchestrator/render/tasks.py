@@ -3,20 +3,18 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from orchestrator import node
 from orchestrator.models.cluster import FIT_TAG, Cluster, digest, outermost
 from orchestrator.models.framework import Launch
 from orchestrator.models.validation import check_image
-from orchestrator.node.command_node import COMMAND, PREPARE, SUPERVISED
-from orchestrator.node.fabric import HOST_MOUNT
-from orchestrator.node.rccl_build import RUN_PACKAGES
+from orchestrator.node.host.fabric import HOST_MOUNT
+from orchestrator.node.rccl.build import RUN_PACKAGES
+from orchestrator.node.spmd.main import COMMAND, PREPARE, SUPERVISED
 from orchestrator.node.variables import KEEP_VARIABLE
+from orchestrator.render.node_bundle import NODE_PACKAGE, program_files, programs_named
 from orchestrator.render.yaml_text import literal, to_yaml
 
-NODE_PACKAGE = "clusterctl_node"
 DASHBOARD_PORT = 8265
 RAY_TOKEN = "RAY_AUTH_TOKEN"
 _WORKING_DIR = "/opt/clusterctl"
@@ -28,9 +26,11 @@ _RCCL_TESTS_COMMIT = "40b1b17901370a7880d4a56854b5361c89f8d324"
 _PERF_ARGUMENTS = ("-b", "8M", "-e", "8G", "-f", "2", "-g", "1", "-w", "5", "-n", "20", "-c", "1")
 # The sweep moves 1.7 TB, which takes seconds over RDMA and far longer over TCP.
 _RDMA_TIME_LIMIT, TCP_TIME_LIMIT = 300, 3600
-MEASURE_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/rccl_measure.sh"
+MEASURE_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/rccl/measure.sh"
 JOBS_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/node_jobs.sh"
 
+# The folders of `node/` that any job may need, since the next job may get the same containers.
+JOB_PROGRAMS = ("image_check", "prepare")
 _TRAINING_ENV = {"NCCL_DEBUG": "WARN", "PYTHONUNBUFFERED": "1"}
 _RAY_ENV = {
     **_TRAINING_ENV,
@@ -91,14 +91,6 @@ def secret_name(fleet_name: str, variable: str) -> str:
     return f"clusterctl_{fleet_name.replace('-', '_')}__{variable}"
 
 
-def node_scripts() -> dict[str, str]:
-    folder = Path(node.__file__).parent
-    paths = sorted(path for path in folder.iterdir() if path.suffix in (".py", ".sh"))
-    scripts = {path.name: path.read_text() for path in paths}
-    # dstack leaves out of an upload whatever a .gitignore further up names.
-    return scripts | {".dstackignore": "!*.py\n!*.sh\n__pycache__\n"}
-
-
 def lease_path(cluster: Cluster) -> str:
     return f"{cluster.cache_dir}/{check_task_name(cluster.fleet_name)}.lease"
 
@@ -123,7 +115,7 @@ def render_check(
         purpose="Runs all_reduce_perf on every GPU. Node 0 starts mpirun once all nodes are ready.",
         image=image or RCCL_IMAGE,
         env=env,
-        script=["rccl_node", *source, *waits, "--", *_PERF_ARGUMENTS],
+        script=["rccl.main", *source, *waits, "--", *_PERF_ARGUMENTS],
         folders=[cluster.cache_dir],
         extra={"stop_criteria": "master-done"},
         programs={"mpirun": list(RUN_PACKAGES)},
@@ -146,11 +138,12 @@ def render_ray(
         env={**_RAY_ENV, "HF_HOME": f"{cluster.cache_dir}/huggingface", **env},
         secrets=[RAY_TOKEN, *secrets],
         script=[
-            *("ray_node", "--port", "6379", "--dashboard-host", "127.0.0.1"),
+            *("ray.start", "--port", "6379", "--dashboard-host", "127.0.0.1"),
             *("--dashboard-port", str(DASHBOARD_PORT), "--disable-usage-stats", "--block"),
         ],
         folders=[cluster.cache_dir, cluster.checkpoint_dir, *folders],
         extra={"ports": [DASHBOARD_PORT]},
+        node_programs=JOB_PROGRAMS,
     )
 
 
@@ -170,9 +163,10 @@ def render_nodes(
         image=image,
         env={**_TRAINING_ENV, "HF_HOME": f"{cluster.cache_dir}/huggingface", **env},
         secrets=secrets,
-        script=["command_node"],
+        script=["spmd.main"],
         folders=[cluster.cache_dir, cluster.checkpoint_dir, *folders],
         extra={},
+        node_programs=JOB_PROGRAMS,
         # As variables, because dstack's CLI and its API read a `$` in `commands` differently.
         job={PREPARE: shlex.join(launch.prepare), COMMAND: launch.shell(launch.command)},
     )
@@ -189,6 +183,7 @@ def _render(
     folders: Sequence[str],
     extra: Mapping[str, Any],
     secrets: Sequence[str] = (),
+    node_programs: Sequence[str] = (),
     job: Mapping[str, str] | None = None,
     programs: Mapping[str, list[str]] | None = None,
 ) -> Task:
@@ -219,11 +214,12 @@ def _render(
             *cluster.fabric_volumes,
             *(f"{folder}:{folder}" for folder in outermost(set(folders))),
         ],
-        "files": [f"{NODE_PACKAGE}:{_WORKING_DIR}/{NODE_PACKAGE}"],
+        "files": [f"{NODE_PACKAGE}/{name}:{_WORKING_DIR}/{NODE_PACKAGE}"],
         "working_dir": _WORKING_DIR,
         "commands": [f"exec python3 -m {NODE_PACKAGE}.{shlex.join(script)}"],
     }
-    scripts = node_scripts()
+    named = programs_named([*config["commands"], *variables.values(), *(job or {}).values()])
+    scripts = program_files({*node_programs, *named})
     # Without the job and the secrets, so that the next job can reuse the containers, also from a
     # shell without HF_TOKEN.
     fit = digest([config, scripts, [host.fingerprint for host in cluster.hosts]])
@@ -236,7 +232,7 @@ def _render(
     path = f"tasks/{name}.dstack.yml"
     heading = f"Written by clusterctl. It also works with `dstack apply -f {path}`."
     text = to_yaml(heading, config, {**_REMARKS, "files": purpose})
-    files = {f"tasks/{NODE_PACKAGE}/{file}": script for file, script in scripts.items()}
+    files = {f"tasks/{NODE_PACKAGE}/{name}/{file}": script for file, script in scripts.items()}
     needed = {"sshd": ["openssh-server"], **(programs or {})}
     return Task(name, path, {path: text, **files}, fit, image, needed)
 

@@ -13,8 +13,8 @@ from orchestrator.frameworks import framework
 from orchestrator.models.cluster import Host
 from orchestrator.models.framework import Checkpoint, Launch
 from orchestrator.models.run import RunRecord
-from orchestrator.node import checkpoint_files
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host import checkpoint_files
+from orchestrator.node.host.checkpoint_files import Listing
 from orchestrator.util import parallel
 from orchestrator.util.text import few
 

@@ -9,7 +9,7 @@ from orchestrator.clients.ssh.connection import Connection
 from orchestrator.clients.ssh.remote_call import Remote
 from orchestrator.errors import ClusterctlError
 from orchestrator.models.cluster import Host
-from orchestrator.node import live
+from orchestrator.node.host import runtime
 from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.provision import inspection
 from orchestrator.util import parallel
@@ -72,7 +72,7 @@ class Heartbeat:
         remote, address = Remote(connection, seconds=10), str(host.address)
         try:
             for _ in range(_WITNESS_TRIES):
-                if not remote.call(live.problem_reaching, address, JOB_SSH_PORT):
+                if not remote.call(runtime.problem_reaching, address, JOB_SSH_PORT):
                     self._heard[host.name] = time.monotonic()
                     return None
                 self._closed.wait(1)

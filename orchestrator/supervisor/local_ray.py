@@ -13,7 +13,7 @@ from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.clients.local_ray import local_ray
 from orchestrator.clients.processes import free_port, identify, is_alive, start_detached
 from orchestrator.errors import Failed, Unreachable
-from orchestrator.render.tasks import NODE_PACKAGE, node_scripts
+from orchestrator.render.node_bundle import NODE_PACKAGE, program_files, programs_named
 from orchestrator.runs import supervisor_process
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import Run
@@ -44,7 +44,10 @@ def start(run: Run) -> None:
 
 def _keep(run: Run) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    modules = {f"{NODE_PACKAGE}/{name}": text for name, text in node_scripts().items()}
+    job = run.read().job
+    named = [*job.launch.prepare, *job.launch.command, *job.env.values(), *job.user_env.values()]
+    files = program_files(programs_named(named))
+    modules = {f"{NODE_PACKAGE}/{name}": text for name, text in files.items()}
     try:
         with local_ray(run.read().dashboard_port or 0, run.token_file, modules) as head:
             supervised_at = 0.0

@@ -53,7 +53,7 @@ def test_a_dry_run_has_the_recipe_and_the_node_scripts(request, source):
     plan = json.loads(
         subprocess.check_output([program, "submit", "ppo-gsm8k", "--dry-run", "--json"])
     )
-    assert "tasks/clusterctl_node/rccl_rank.sh" in plan["files"]
+    assert "tasks/clusterctl_node/amd-fleet-rccl/rccl/rank.sh" in plan["files"]
     assert plan["command"][:3] == ["python3", "-m", "verl.trainer.main_ppo"]
 
 

@@ -73,7 +73,7 @@ def test_lora_trains_across_two_hosts_is_killed_and_resumes(lab):
     for name in lab.machines:
         kept = lab.host_folder(name).glob("checkpoints/lora/*/adapter_model.safetensors")
         assert sorted(path.parent.name for path in kept) == ["checkpoint-125", "checkpoint-150"]
-    assert not lab.running("lora_train")
+    assert not lab.running("lora.train")
 
 
 def test_veomni(lab):

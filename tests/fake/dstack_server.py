@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 import yaml
 from dstack.api import Task
@@ -146,6 +147,15 @@ def _state(run):
     )
 
 
+def _uploaded(config, folder):
+    """By path from the task's working folder."""
+    files = set()
+    for here, _, there in (each.partition(":") for each in config["files"]):
+        target = PurePosixPath(there).relative_to(config["working_dir"])
+        files |= {str(target / f.relative_to(folder / here)) for f in (folder / here).rglob("*")}
+    return files
+
+
 def _without_hosts(config):
     return config | {"ssh_config": config["ssh_config"] | {"hosts": None}}
 
@@ -205,8 +215,7 @@ class FakeDstack:
         server, config = self._server, yaml.safe_load(path.read_text())
         config["env"]["CLUSTERCTL_SUPERVISED"] = "1"
         Task.model_validate(config)
-        folders = [path.parent / each.partition(":")[0] for each in config.get("files", [])]
-        files = {str(f.relative_to(path.parent)) for each in folders for f in each.rglob("*")}
+        files = _uploaded(config, path.parent)
         hosts = server.offers(config)[: config["nodes"]]
         if len(hosts) < config["nodes"]:
             return None

@@ -12,7 +12,7 @@ import tarfile
 
 from orchestrator.clients.ssh.connection import Connection, Output
 from orchestrator.errors import Unreachable
-from orchestrator.node import checkpoint_files
+from orchestrator.node.host import checkpoint_files
 from tests.builders import host_of
 from tests.lab.sysfs import broadcom_host
 

@@ -30,7 +30,8 @@ class JobEnded(Exception):
 def missing_module(argv, files):
     """Python's complaint, if the command names node code that its task did not ship."""
     module = argv[argv.index("-m") + 1] if "-m" in argv else ""
-    if module.startswith("clusterctl_node") and f"{module.replace('.', '/')}.py" not in files:
+    path = module.replace(".", "/")
+    if module.startswith("clusterctl_node") and not {f"{path}.py", f"{path}/__main__.py"} & files:
         return f"/usr/bin/python3: No module named {module}\n"
     return None
 

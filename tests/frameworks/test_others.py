@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.common.flags import merge, parse_flags, to_words
 from orchestrator.frameworks.common.metrics import read_steps
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_files import Listing
 
 
 def plan(cli, recipe, *words):

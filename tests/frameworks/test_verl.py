@@ -13,7 +13,7 @@ from orchestrator.frameworks.verl import batches
 from orchestrator.frameworks.verl.overrides import known_keys, parse_overrides, setting
 from orchestrator.frameworks.verl.releases import RELEASES
 from orchestrator.models.recipe import load_recipe
-from orchestrator.node.verl_prepare import compose
+from orchestrator.node.prepare.verl import compose
 from orchestrator.runs.progress import Progress
 from tests.parsers.verl_keys import keys_of
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.node.verl_prepare import compose
+from orchestrator.node.prepare.verl import compose
 from tests.frameworks.test_verl import command, needs_verl
 
 TOY_RATE, REAL_RATE = (f"actor_rollout_ref.actor.optim.lr={rate}" for rate in ("1e-3", "1e-6"))

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from orchestrator.hosts.checks import examine
-from orchestrator.node.live import Live
+from orchestrator.node.host.runtime import Live
 from orchestrator.provision.inspection import read_sysroot
 from tests.lab.sysfs import broadcom_host, build_sysroot
 

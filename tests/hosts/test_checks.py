@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.hosts.checks import examine, reachability
-from orchestrator.node.live import Disk, Live
+from orchestrator.node.host.runtime import Disk, Live
 from tests.builders import hosts_of
 from tests.lab.sysfs import broadcom_host, build_sysroot, config_space, kfd_node, write
 

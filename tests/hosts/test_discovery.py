@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from orchestrator.clients.ssh.connection import Output
 from orchestrator.clients.ssh.remote_call import Remote
 from orchestrator.models.gpus import GPU_MODELS
-from orchestrator.node import live
+from orchestrator.node.host import runtime
 from tests.builders import host_of
 from tests.conftest import shared
 from tests.lab.sysfs import Machine, Nic, broadcom_host, build_sysroot, write
@@ -119,7 +119,7 @@ def test_the_probe_runs_piped_and_with_the_standard_library_alone(tmp_path):
         return Output(done.returncode, done.stdout, done.stderr.decode())
 
     facts, health, running = Remote(SimpleNamespace(run=run)).call(
-        live.survey, {"models": "/no/such"}
+        runtime.survey, {"models": "/no/such"}
     )
     assert (facts.hostname, health.kernel) == (os.uname().nodename, os.uname().release)
     assert running.disks["models"].free_bytes > 0

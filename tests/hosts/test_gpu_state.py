@@ -6,9 +6,9 @@ import pytest
 
 from orchestrator.errors import Failed
 from orchestrator.hosts.checks import examine
-from orchestrator.node import gpu_state, limited, live
-from orchestrator.node.gpu_state import GpuProcess
-from orchestrator.node.kernel_log import parse_kernel_log
+from orchestrator.node.host import gpu_state, limited, runtime
+from orchestrator.node.host.gpu_state import GpuProcess
+from orchestrator.node.host.kernel_log import parse_kernel_log
 from orchestrator.provision import counters, host_check
 from orchestrator.provision.inspection import own_containers
 from tests.hosts.conftest import kinds, known, running
@@ -97,9 +97,9 @@ def test_memory_of_a_process_that_has_ended_gets_a_second_look(
     state = host.health.gpus[ADDRESS]
     state.vram_used_bytes, state.processes = 2**37, [GpuProcess(7, "", 2**37, container)]
     looks = iter([host.health, idle])
-    monkeypatch.setattr(live, "read_health", lambda *_: next(looks))
-    monkeypatch.setattr(live, "_SETTLE_SECONDS", 0)
-    host.health = live._settled_health(host.facts)
+    monkeypatch.setattr(runtime, "read_health", lambda *_: next(looks))
+    monkeypatch.setattr(runtime, "_SETTLE_SECONDS", 0)
+    host.health = runtime._settled_health(host.facts)
     assert kinds(known(host)) == found
 
 
@@ -168,7 +168,8 @@ def test_only_error_counters_that_rose_are_told():
     names = ("[0]: rx_discards", "rx_bytes", "rx_fec_corrected_errors")
     statistics = "NIC statistics:\n" + "".join(f"     {name}: {{0}}\n" for name in names)
     before, after = (
-        {"a": {"nic0": live.parse_ethtool_statistics(statistics.format(count))}} for count in (5, 9)
+        {"a": {"nic0": runtime.parse_ethtool_statistics(statistics.format(count))}}
+        for count in (5, 9)
     )
     after["a"]["nic0"]["new_errors"] = 70
     (line,) = counters.describe_rises(before, after | {"unread": after["a"]})

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.node import exports, fabric, job_env, provider_trial
+from orchestrator.node import job_env, plugin_env, provider_trial
+from orchestrator.node.host import fabric
+from orchestrator.node.host.site_settings import Setting
 from orchestrator.node.provider_trial import Trial, choose_preload
-from orchestrator.node.site_settings import Setting
 from tests.conftest import CHECKOUT
 from tests.lab.sysfs import Machine, Nic, build_sysroot, write
 
@@ -77,7 +78,7 @@ def test_a_topology_file_that_is_a_link_is_followed_among_the_hosts_files(facts,
 def test_a_sites_text_stays_text_in_the_plugins_shell(facts, capsys):
     hostile = "1; touch broken > x & (y) \\"
     facts.site.env = {"NCCL_ALGO": Setting(hostile, "/etc/rccl.conf")}
-    exports.print_exports()
+    plugin_env.print_exports()
     script = capsys.readouterr().out.replace("LD_PRELOAD", "PRELOAD") + 'printf %s "$NCCL_ALGO"'
     assert subprocess.check_output(["/bin/sh", "-c", script], text=True) == hostile
     assert list(Path().iterdir()) == []

@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.errors import BadInput, Failed
 from orchestrator.hosts.network import choose_addresses, parse_network
-from orchestrator.node.probe import HostFacts, Interface
+from orchestrator.node.host.probe import HostFacts, Interface
 
 
 def choose(*interfaces, network=None):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from orchestrator.errors import Failed
 from orchestrator.hosts.checks import examine, reachability
 from orchestrator.models.cluster import Cluster
-from orchestrator.node import live
-from orchestrator.node.probe import HostFacts, PciDevice, RdmaNic
-from orchestrator.node.rails import find_rails
-from orchestrator.node.site_settings import Setting
+from orchestrator.node.host import runtime
+from orchestrator.node.host.probe import HostFacts, PciDevice, RdmaNic
+from orchestrator.node.host.rails import find_rails
+from orchestrator.node.host.site_settings import Setting
 from orchestrator.provision import host_check
 from orchestrator.rccl.threshold import cluster_threshold
 from tests.builders import host_of
@@ -123,8 +123,8 @@ def test_a_ping_with_its_headers_fills_the_packet(monkeypatch, source, target, s
         sent.append(argv[-2:])
         return subprocess.CompletedProcess(argv, 0, b"", b"")
 
-    monkeypatch.setattr(live, "run", ping)
-    assert live.ping_rails([("eth2", source, target, 4200)]) == ["full"]
+    monkeypatch.setattr(runtime, "run", ping)
+    assert runtime.ping_rails([("eth2", source, target, 4200)]) == ["full"]
     assert sent == [size_and_target]
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from orchestrator.hosts.checks import examine
 from orchestrator.models.cluster import Cluster
-from orchestrator.node.qos import Qos, parse_niccli, parse_nicctl
-from orchestrator.node.site_settings import Setting, parse_conf, read_site
+from orchestrator.node.host.qos import Qos, parse_niccli, parse_nicctl
+from orchestrator.node.host.site_settings import Setting, parse_conf, read_site
 from orchestrator.render.tasks import render_check, render_ray
 from orchestrator.store.fleets import require_fleet
 from orchestrator.store.home import home

@@ -16,7 +16,7 @@ import psutil
 from orchestrator.frameworks.verl.plan import CPU_ENV, CPU_OVERRIDES
 from orchestrator.models.gpus import gpu_by_pci_id
 from orchestrator.models.recipe import load_recipe
-from orchestrator.node import toy
+from orchestrator.node.prepare import toy
 from tests.lab import registry
 from tests.lab.sysfs import broadcom_host, build_sysroot, write
 
@@ -53,7 +53,7 @@ PLAIN_IMAGES = (
 
 MAKE_INPUTS = """\
 import json, pathlib
-from orchestrator.node import toy
+from orchestrator.node.prepare import toy
 toy.build_model(pathlib.Path("tiny-model"))
 pathlib.Path("problems.jsonl").write_text("\\n".join(map(json.dumps, toy.problems(256, seed=1))))
 """

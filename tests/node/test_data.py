@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.node import inputs
-from orchestrator.node.row_formats import INSTRUCTION
-from orchestrator.node.rows import DataError
+from orchestrator.node.prepare import cache
+from orchestrator.node.prepare.formats import INSTRUCTION
+from orchestrator.node.prepare.readers import DataError
 from tests.conftest import shared
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r")).map(str.strip).filter(bool)
@@ -18,11 +18,11 @@ ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 
 
 def read(name, row_format="gsm8k"):
-    return list(inputs.read_splits("path", str(name), row_format)["train"])
+    return list(cache.read_splits("path", str(name), row_format)["train"])
 
 
 def test_all_of_gsm8k_is_read():
-    splits = inputs.read_splits("path", str(shared("data/gsm8k")), "gsm8k")
+    splits = cache.read_splits("path", str(shared("data/gsm8k")), "gsm8k")
     train, test = list(splits["train"]), list(splits["test"])
     assert (len(train), len(test)) == (7473, 1319)
     assert train[0]["reward_model"]["ground_truth"] == "72"

@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.node import docker_images, docker_pull, peers, startup
-from orchestrator.node.docker_pull import PullProgress
+from orchestrator.node import peers, startup
+from orchestrator.node.host import docker_images, docker_pull
+from orchestrator.node.host.docker_pull import PullProgress
 
 
 def drawn(*lines):

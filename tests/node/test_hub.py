@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.node import hub, inputs, model_pins, ray_nodes, verl_prepare
+from orchestrator.node.prepare import cache, hub, model_pins, verl
+from orchestrator.node.ray import on_each_node
 from tests.frameworks.test_verl import needs_verl
 from tests.node.mock_hub import MockHub
 
@@ -41,13 +42,13 @@ def server(monkeypatch, tmp_path):
 @pytest.fixture
 def prepare(monkeypatch, capsys):
     """Runs a preparation with this process as the cluster's one node."""
-    for module in (ray_nodes, verl_prepare):
+    for module in (on_each_node, verl):
         monkeypatch.setattr(module, "on_every_node", lambda work, *given: [work(*given)])
 
     def run(command):
         monkeypatch.setattr(sys, "argv", command[2:])
         with pytest.raises(SystemExit) as ended:
-            verl_prepare.main()
+            verl.main()
         capsys.readouterr()
         return ended.value.code
 
@@ -58,7 +59,7 @@ def plan(cli, name):
     shown = cli(
         "submit", "ppo-gsm8k", "--local", "--model", NAME, "--name", name, "--dry-run", "--json"
     )
-    config = verl_prepare.compose(shown.json["command"][3:])
+    config = verl.compose(shown.json["command"][3:])
     assert config.critic.model.path == config.actor_rollout_ref.model.path
     return shown.json["prepare"], Path(config.critic.model.path, "model.safetensors")
 
@@ -184,7 +185,7 @@ def test_a_data_set_comes_from_the_hub_and_then_from_the_cache(server, monkeypat
     server.push("team/sums", {name: text.encode() for name, text in files.items()})
 
     def answers(name):
-        rows = inputs.read_splits("hub", name, "gsm8k")["train"]
+        rows = cache.read_splits("hub", name, "gsm8k")["train"]
         return [row["reward_model"]["ground_truth"] for row in rows]
 
     assert answers("team/sums") == ["2"]

@@ -1,7 +1,7 @@
 import json
 import sys
 
-from orchestrator.node import node_jobs
+from orchestrator.node.spmd import jobs
 
 # With no way to tell the nodes apart, the first to start fails and the other ignores its input.
 PART = """\
@@ -19,12 +19,12 @@ def test_a_process_that_cannot_be_killed_does_not_keep_a_failed_job_running(tmp_
     addresses = ["10.0.0.1", "10.0.0.2"]
     (holder := tmp_path / "holder").write_text(json.dumps({"addresses": addresses, "address": ""}))
     (tmp_path / "command").write_text('"train"\n')
-    monkeypatch.setattr(node_jobs, "HOLDER", holder)
-    monkeypatch.setattr(node_jobs, "SSH", [sys.executable, "-c", PART, str(tmp_path)])
-    monkeypatch.setattr(node_jobs, "_AFTERMATH_SECONDS", 0)
-    monkeypatch.setattr(node_jobs, "_EXIT_SECONDS", 0.5)
+    monkeypatch.setattr(jobs, "HOLDER", holder)
+    monkeypatch.setattr(jobs, "SSH", [sys.executable, "-c", PART, str(tmp_path)])
+    monkeypatch.setattr(jobs, "_AFTERMATH_SECONDS", 0)
+    monkeypatch.setattr(jobs, "_EXIT_SECONDS", 0.5)
     try:
-        node_jobs.coordinate(tmp_path)
+        jobs.coordinate(tmp_path)
     finally:
         (tmp_path / "released").touch()
     state, message = json.loads((tmp_path / "result").read_text())

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.node import toy
-from orchestrator.node.row_formats import INSTRUCTION
+from orchestrator.node.prepare import toy
+from orchestrator.node.prepare.formats import INSTRUCTION
 from tests.frameworks.test_verl import needs_verl
 
 pytestmark = [pytest.mark.slow, needs_verl]
@@ -33,7 +33,7 @@ def prompts(folder):
 
 
 def answer(folder, batches, seed=0, **sampling):
-    from orchestrator.node.verl_cpu_rollout import Generator
+    from orchestrator.node.cpu.verl_rollout import Generator
 
     model = {"_target_": "verl.workers.config.HFModelConfig", "path": str(folder)}
     generator = Generator(SimpleNamespace(response_length=6, seed=seed), model, replica=0)

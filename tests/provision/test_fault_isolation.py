@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.node.site_settings import Setting
+from orchestrator.node.host.site_settings import Setting
 from orchestrator.provision import counters
 from orchestrator.provision.allocations import Site
 from orchestrator.provision.fault_isolation import Inquiry

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import Failed
-from orchestrator.node import docker_images
-from orchestrator.node.docker_images import Found
+from orchestrator.node.host import docker_images
+from orchestrator.node.host.docker_images import Found
 from orchestrator.provision import images, inspection
 from orchestrator.render.tasks import Task
 

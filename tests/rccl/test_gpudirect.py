@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.node.rccl_log import distinct_evidence, told_apart
+from orchestrator.node.rccl.log import distinct_evidence, told_apart
 from orchestrator.rccl.parse import parse_output
 from tests.builders import perf_log
 from tests.rccl.debug_lines import channels, far, said

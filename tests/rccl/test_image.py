@@ -4,7 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.node.image_check import OUTCOME_MESSAGE, TIMING_MESSAGE, check_node, free_port
+from orchestrator.node.image_check.main import (
+    OUTCOME_MESSAGE,
+    TIMING_MESSAGE,
+    check_node,
+    free_port,
+)
 from orchestrator.rccl.image import judge_image
 from orchestrator.rccl.threshold import Threshold
 from tests.conftest import CHECKOUT
@@ -125,7 +130,7 @@ def test_the_containers_say_whether_rdma_is_expected(monkeypatch, disabled, regi
 def test_real_ranks(monkeypatch, backend, gpus, outcome):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr("orchestrator.node.image_check.PACKAGE_PARENT", CHECKOUT)
+    monkeypatch.setattr("orchestrator.node.image_check.main.PACKAGE_PARENT", CHECKOUT)
     text = check_node(backend, gpus, 0, 1, "127.0.0.1", free_port())
     assert text.endswith(outcome)
     assert ("torch sees only 0 of the 1 GPUs" in text) == (backend == "nccl")

@@ -12,7 +12,7 @@ from orchestrator.clients.ssh.remote_call import Here
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.verl.checkpoints import resume_command
 from orchestrator.models.framework import Checkpoint, Launch, Source
-from orchestrator.node import checkpoint_files
+from orchestrator.node.host import checkpoint_files
 from orchestrator.runs import checkpoints
 from tests.builders import new_run
 

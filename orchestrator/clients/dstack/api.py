@@ -19,7 +19,7 @@ from orchestrator.clients.dstack.servers import Credentials
 from orchestrator.clients.processes import bypass_proxy_for_loopback
 from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.models.cluster import Login
-from orchestrator.node.command_node import SUPERVISED
+from orchestrator.node.spmd.main import SUPERVISED
 from orchestrator.util.text import decode, strip_colours
 
 _REQUEST_SECONDS, _PAGE = 120, 100

@@ -1,4 +1,4 @@
-"""Jobs that run a command on each node, by way of `node/node_jobs.py` in one node's container."""
+"""Jobs that run a command on each node, by way of `node/spmd/jobs.py` in one node's container."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from orchestrator.clients.jobs.base import JobState, JoinedNode
 from orchestrator.clients.ssh.connection import Connection
 from orchestrator.errors import Unreachable
 from orchestrator.models.framework import Launch
-from orchestrator.node.piped import ANSWER_MARKER
+from orchestrator.node.remote_call import ANSWER_MARKER
 from orchestrator.render.tasks import JOBS_SCRIPT
 
 

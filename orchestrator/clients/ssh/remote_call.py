@@ -6,9 +6,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, get_type_hints
 
 import pydantic
 
+from orchestrator import node
 from orchestrator.clients.ssh.connection import Connection
 from orchestrator.errors import Failed
-from orchestrator.node import piped
+from orchestrator.node import remote_call
 from orchestrator.render.node_bundle import bundle
 
 _Arguments = ParamSpec("_Arguments")
@@ -64,7 +65,7 @@ class Remote:
         **_: _Arguments.kwargs,
     ) -> _Answer:
         """The arguments are positional, and plain data."""
-        module = function.__module__.rpartition(".")[2]
+        module = function.__module__.removeprefix(f"{node.__name__}.")
         script = bundle("run", module, function.__name__, list(arguments)).encode()
         done = self._connection.run(
             *self._python,
@@ -72,7 +73,7 @@ class Remote:
             timeout=self._seconds,
             take_line=self._take_progress,
         )
-        before, marker, after = done.stdout.partition(piped.ANSWER_MARKER)
+        before, marker, after = done.stdout.partition(remote_call.ANSWER_MARKER)
         if done.status or not marker:
             cause = (done.stderr.strip() or before.strip() or "no output").splitlines()[-1]
             hint = "the login needs python3, 3.8 or later, and a disk that works"
@@ -83,7 +84,7 @@ class Remote:
         return parsed
 
     def _take_progress(self, line: bytes) -> bool:
-        _, marker, message = line.decode(errors="replace").partition(piped.PROGRESS_MARKER)
+        _, marker, message = line.decode(errors="replace").partition(remote_call.PROGRESS_MARKER)
         if marker:
             self._on_progress(message.strip())
         return bool(marker)

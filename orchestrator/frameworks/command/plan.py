@@ -3,7 +3,7 @@
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.common.preparation import Preparation
 from orchestrator.models.framework import Launch, Request
-from orchestrator.node.command_node import rank_variables
+from orchestrator.node.spmd.main import rank_variables
 
 
 def plan(request: Request) -> Launch:

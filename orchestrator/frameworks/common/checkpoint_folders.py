@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_files import Listing
 
 Files = Mapping[str, bool]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from orchestrator.errors import BadInput
 from orchestrator.models.cluster import digest
 from orchestrator.models.framework import Request, Source
-from orchestrator.node import inputs, row_formats, rows
+from orchestrator.node.prepare import cache, formats, readers
 
 _FORMATS_HINT = "see 'Your own data' in docs/recipes.md"
 
@@ -15,15 +15,15 @@ def count_rows(data: Source, row_format: str) -> dict[str, int] | None:
     if data.local_path is None:
         return None
     try:
-        splits = inputs.read_splits("path", str(data.local_path), row_format)
+        splits = cache.read_splits("path", str(data.local_path), row_format)
         return {name: sum(1 for _ in own) for name, own in splits.items()}
-    except (rows.DataError, OSError) as error:
+    except (readers.DataError, OSError) as error:
         raise BadInput(str(error), _FORMATS_HINT) from error
 
 
 def data_folder(request: Request, data: Source, *variant: object) -> str:
     """A change to the conversion gives another folder too."""
-    conversion = [Path(str(module.__file__)).read_text() for module in (rows, row_formats)]
+    conversion = [Path(str(module.__file__)).read_text() for module in (readers, formats)]
     return f"{request.cache_dir}/data/{digest([data.kind, data.version, variant, conversion])}"
 
 

@@ -8,7 +8,7 @@ from orchestrator.errors import BadInput
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.preparation import Preparation, torchrun
 from orchestrator.models.framework import Launch, Request
-from orchestrator.node.lora_options import add_options
+from orchestrator.node.lora.options import add_options
 
 _OURS = {"--model": "--model", "--data": "--data", "--output-dir": "--checkpoint-dir"}
 
@@ -39,7 +39,7 @@ def plan(request: Request) -> Launch:
         command=[
             *(["python3"] if request.on_cpu else torchrun(request)),
             "-m",
-            "clusterctl_node.lora_train",
+            "clusterctl_node.lora.train",
             *words,
         ],
         on_each_node=True,

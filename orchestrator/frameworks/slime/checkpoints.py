@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from orchestrator.frameworks.common.checkpoint_folders import lack, merged_folders, numbered_folders
 from orchestrator.models.framework import Checkpoint
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_files import Listing
 
 _TRACKER = "latest_checkpointed_iteration.txt"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.checkpoint_folders import lack, numbered_folders
 from orchestrator.models.framework import Checkpoint
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_files import Listing
 
 
 def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from orchestrator.frameworks.common.checkpoint_folders import Files, lack, numbered_folders
 from orchestrator.frameworks.verl.overrides import parse_overrides, setting
 from orchestrator.models.framework import Checkpoint
-from orchestrator.node.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_files import Listing
 
 _SHARD = re.compile(r"(\w+)/(model|optim|extra_state)_world_size_([0-9]{1,7})_rank_[0-9]+\.pt")
 # The driver writes this once every rank has saved, and the tracker after it.

@@ -21,7 +21,7 @@ from orchestrator.frameworks.verl.overrides import (
     spelled_for,
 )
 from orchestrator.models.framework import Launch, Request, Source
-from orchestrator.node.inputs import held_out
+from orchestrator.node.prepare.cache import held_out
 
 _DATA_FILES = {"data.train_files": "train.parquet", "data.val_files": "test.parquet"}
 _ROLLOUT_ENGINES = ("vllm", "sglang", "trtllm")
@@ -33,7 +33,7 @@ _OWN_PRUNING = (
 _LARGEST_LORA_RANK = 512  # vLLM's limit
 
 CPU_ENV = {
-    "VERL_USE_EXTERNAL_MODULES": "clusterctl_node.verl_cpu",
+    "VERL_USE_EXTERNAL_MODULES": "clusterctl_node.cpu.verl_platform",
     "VERL_PLATFORM": "cpu",
     # verl registers its FSDP engine for this device only.
     "VERL_ENGINE_DEVICE": "cuda",
@@ -47,7 +47,7 @@ CPU_OVERRIDES = (
     "++critic.model.override_config.attn_implementation=sdpa",
     "actor_rollout_ref.model.use_remove_padding=False",
     "critic.model.use_remove_padding=False",
-    "ray_kwargs.ray_init.runtime_env.py_executable='python3 -m clusterctl_node.verl_cpu_python'",
+    "ray_kwargs.ray_init.runtime_env.py_executable='python3 -m clusterctl_node.cpu.fork_server'",
     # One helper of each kind is plenty for a small batch.
     f"{ROLLOUT}.agent.num_workers=1",
     "reward.num_workers=1",
@@ -128,7 +128,7 @@ def plan(request: Request) -> Launch:
     hub_names = models.hub_models(settings)
     folders = {key: models.folder_of(name, request) for key, name in hub_names.items()}
     arguments = [str(override) for override in models.with_folders(overrides, folders)]
-    prepare = ["python3", "-m", "clusterctl_node.verl_prepare"]
+    prepare = ["python3", "-m", "clusterctl_node.prepare.verl"]
     for name in dict.fromkeys(hub_names.values()):
         prepare += ["--hub-model", name, models.folder_of(name, request)]
     if prepares_data:

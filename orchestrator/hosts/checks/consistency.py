@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, Severity, unknown
-from orchestrator.node.fabric import LINK_LOCAL, USER
+from orchestrator.node.host.fabric import LINK_LOCAL, USER
 from orchestrator.node.variables import variable_forcing_tcp
 
 _MOST_SKEW_SECONDS = 2.0

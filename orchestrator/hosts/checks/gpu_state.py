@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, unknown
-from orchestrator.node.gpu_state import MAX_IDLE_BYTES, READ_SECONDS, GpuProcess, GpuState
+from orchestrator.node.host.gpu_state import MAX_IDLE_BYTES, READ_SECONDS, GpuProcess, GpuState
 
 _MAX_PROCESSES_NAMED = 3
 _REBOOT = "reboot the host; if it happens again, have the provider replace the GPU"

@@ -6,9 +6,9 @@ from orchestrator.hosts.checks.gpus import pcie_errors, pcie_links
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, unknown
 from orchestrator.models.gpus import CABLE_FIX
-from orchestrator.node import fabric
-from orchestrator.node.health import NicHealth
-from orchestrator.node.probe import NIC_DRIVERS, PROVIDER_DIRS, RdmaNic
+from orchestrator.node.host import fabric
+from orchestrator.node.host.health import NicHealth
+from orchestrator.node.host.probe import NIC_DRIVERS, PROVIDER_DIRS, RdmaNic
 
 # RoCE's largest packet, 4096 bytes, with its headers.
 MTU_FOR_FULL_PACKETS = 4200

@@ -8,8 +8,8 @@ from orchestrator.hosts.checks.nics import MTU_FOR_FULL_PACKETS, label
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, unknown
 from orchestrator.models.gpus import CABLE_FIX
-from orchestrator.node.fabric import IPV4, IPV6, LINK_LOCAL
-from orchestrator.node.probe import RdmaNic
+from orchestrator.node.host.fabric import IPV4, IPV6, LINK_LOCAL
+from orchestrator.node.host.probe import RdmaNic
 
 
 @dataclass(frozen=True)

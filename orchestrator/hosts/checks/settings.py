@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, unknown
-from orchestrator.node.fabric import IPV6, USER, gid_slots
-from orchestrator.node.probe import NIC_DRIVERS
-from orchestrator.node.site_settings import CONF_FILES, Setting
+from orchestrator.node.host.fabric import IPV6, USER, gid_slots
+from orchestrator.node.host.probe import NIC_DRIVERS
+from orchestrator.node.host.site_settings import CONF_FILES, Setting
 from orchestrator.node.variables import selects_nic
 
 Settings = Mapping[str, Setting]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, unknown
-from orchestrator.node.live import Live
+from orchestrator.node.host.runtime import Live
 from orchestrator.util.durations import format_duration
 
 # clusterctl's own floors: two ROCm images, a 7B model with its data, and two PPO checkpoints of it.

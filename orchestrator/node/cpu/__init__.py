@@ -1,0 +1,1 @@
+"""What lets verl train on a CPU, for `--local`."""

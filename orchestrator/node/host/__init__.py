@@ -1,0 +1,1 @@
+"""Reads and looks after a host. Most of it is called over SSH, outside any container."""

@@ -1,0 +1,1 @@
+"""The job that tries an all-reduce and times each GPU in the training image."""

@@ -1,0 +1,1 @@
+"""The job that readies the nodes with a trainer's code, model and data."""

@@ -1,0 +1,104 @@
+"""Readies nodes for a trainer: its source, model and data, and a conversion of the weights."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import itertools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Sequence
+
+from ..container import problem_with, say, with_python_path
+from ..git import check_out
+from ..ray.on_each_node import ready_every_node
+from . import cache, hub, toy
+
+
+def _model(kind: str, location: str, folder: Path) -> None:
+    if kind == "generated":
+        cache.make_once(folder, toy.build_model)
+    elif kind == "hub":
+        cache.make_once(folder, lambda draft: hub.download_model(location, folder=draft))
+
+
+def _require_architecture(folder: Path, claims: list[list[str]]) -> None:
+    config = json.loads((folder / "config.json").read_text())
+    config = {**config, **config.get("text_config", {})}
+    config = {**config.get("rope_parameters", {}), **config}
+    wrong = [
+        f"{flag} {config[key]} (not {value})"
+        for flag, key, value in claims
+        if isinstance(config.get(key), (int, float)) and float(config[key]) != float(value)
+    ]
+    if wrong:
+        raise ValueError(
+            f"the model needs {', '.join(wrong)}; its flags are the recipe's model_flags"
+        )
+
+
+def _data(row_format: str, kind: str, location: str, file: Path, most_rows: int | None) -> None:
+    def fill(draft: Path) -> None:
+        rows = cache.read_splits(kind, location, row_format)["train"]
+        cache.write_rows(itertools.islice(rows, most_rows), draft / file.name)
+
+    cache.make_once(file.parent, fill)
+
+
+def _convert(command: list[str], python_path: list[str], draft: Path) -> None:
+    env = with_python_path(python_path, os.environ)
+    output = subprocess.run(
+        [*command, str(draft)],
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if output.returncode:
+        raise ValueError(f"converting the weights failed: {output.stdout.strip()[-1500:]}")
+
+
+def prepare_node(options: argparse.Namespace) -> None:
+    if options.source:
+        repository, commit, folder = options.source
+        cache.make_once(Path(folder), lambda draft: check_out(repository, commit, draft))
+    for row_format, kind, location, file in options.data:
+        _data(row_format, kind, location, Path(file), options.most_rows)
+    if options.model:
+        _model(options.model[0], options.model[1], Path(options.model[2]))
+        claims = [claim.split(":") for claim in options.expect]
+        _require_architecture(Path(options.model[2]), claims)
+    if options.convert_into:
+        command, path = options.converter, options.python_path
+        cache.make_once(options.convert_into, lambda draft: _convert(command, path, draft))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--through-ray", action="store_true", help="on every node, not only here")
+    parser.add_argument("--source", nargs=3, metavar=("REPOSITORY", "COMMIT", "FOLDER"))
+    parser.add_argument("--model", nargs=3, metavar=("KIND", "LOCATION", "FOLDER"))
+    parser.add_argument("--expect", action="append", default=[], metavar="FLAG:CONFIG_KEY:VALUE")
+    parser.add_argument(
+        "--data", nargs=4, action="append", default=[], help="FORMAT KIND LOCATION FILE"
+    )
+    parser.add_argument("--most-rows", type=int)
+    parser.add_argument("--python-path", action="append", default=[])
+    parser.add_argument("--convert-into", type=Path)
+    parser.add_argument("converter", nargs="*", help="gets the folder to fill as its last word")
+    options = parser.parse_args()
+    work = functools.partial(prepare_node, options)
+    problems: Sequence[str | None]
+    if options.through_ray:
+        made = [each[-1] for each in (options.source, options.model, *options.data) if each]
+        problems = ready_every_node(work, options, filter(None, [*made, options.convert_into]))
+    else:
+        say("readying the source, the data and the model")
+        problems = [problem_with(work)]
+    for problem in filter(None, problems):
+        say(f"error: {problem}")
+    sys.exit(1 if any(problems) else 0)

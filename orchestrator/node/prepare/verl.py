@@ -1,0 +1,156 @@
+"""The Ray job that runs before verl: checks the command, then readies every node.
+
+verl's driver can land on any node, so each one needs the data and the model.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import importlib.util
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..container import say, stop
+from ..ray.on_each_node import on_every_node, ready_every_node
+from . import cache, hub, model_pins, toy
+
+
+def compose(overrides: list[str]) -> Any:
+    """Reads verl's YAML without importing verl, which would take torch's ten seconds."""
+    import hydra
+    from hydra.errors import HydraException
+
+    spec = importlib.util.find_spec("verl")
+    if spec is None or spec.origin is None:
+        raise stop("this image has no verl; name one that does with --image")
+    package = Path(spec.origin).parent
+    version_file = package / "version/version"
+    version = version_file.read_text().strip() if version_file.exists() else "(unknown version)"
+    try:
+        with hydra.initialize_config_dir(str(package / "trainer/config"), version_base=None):
+            config = hydra.compose("ppo_trainer", overrides)
+    except HydraException as error:
+        # Hydra goes on to suggest a "+", which composes and then fails inside the trainer.
+        cause = str(error).splitlines()[0]
+        raise stop(f"verl {version} in this image refuses the command: {cause}") from error
+    say(f"the command composes with verl {version}")
+    return config
+
+
+def _prepare_data(row_format: str, kind: str, location: str, folder: str) -> None:
+    def fill(draft: Path) -> None:
+        splits = {
+            name: list(rows) for name, rows in cache.read_splits(kind, location, row_format).items()
+        }
+        if "test" not in splits:
+            rows, count = splits["train"], cache.held_out(len(splits["train"]))
+            splits = {"train": rows[:-count], "test": rows[-count:]}
+        for name, rows in splits.items():
+            cache.write_rows(rows, draft / f"{name}.parquet")
+
+    cache.make_once(Path(folder), fill)
+
+
+def _prepare_model(location: str) -> Path:
+    """A hub name comes only from the command of a run that an earlier release started."""
+    if location.startswith(("/", "~")):
+        return Path(location).expanduser()
+    return hub.cached_snapshot(location) or hub.download_model(location)
+
+
+@dataclass
+class Needs:
+    """All that the nodes are readied from."""
+
+    data: list[str] | None
+    train_files: list[str]
+    val_files: list[str]
+    batch: int
+    # The actor's, and then the critic's.
+    models: list[str]
+    generate_model: bool
+    seed: int
+    shards: int
+    run_folder: str
+    # By hub name: the path that the trainer is given, and the revision that is to be there.
+    links: dict[str, str]
+    revisions: dict[str, str]
+
+
+def _choose_revisions(names: list[str], run_folder: str) -> dict[str, str]:
+    nodes = on_every_node(model_pins.holdings, names, run_folder) if names else []
+    try:
+        return {name: model_pins.choose_revision(name, nodes) for name in names}
+    except hub.HubError as error:
+        raise stop(str(error)) from error
+
+
+def needs_of(options: argparse.Namespace, config: Any) -> Needs:
+    actor, files = config.actor_rollout_ref, (config.data.train_files, config.data.val_files)
+    train, val = ([each] if isinstance(each, str) else list(each) for each in files)
+    links, run_folder = dict(options.hub_model), config.trainer.default_local_dir
+    return Needs(
+        data=options.data,
+        train_files=train,
+        val_files=val,
+        batch=config.data.train_batch_size,
+        models=[actor.model.path, *([config.critic.model.path] if options.critic else [])],
+        generate_model=options.generate_model,
+        seed=config.data.get("seed") or 0,
+        shards=actor.rollout.tensor_model_parallel_size,
+        run_folder=run_folder,
+        links=links,
+        revisions=_choose_revisions(list(links), run_folder),
+    )
+
+
+def prepare_node(needs: Needs) -> None:
+    from pyarrow.parquet import read_metadata
+
+    if needs.data:
+        _prepare_data(*needs.data)
+    files = [*needs.train_files, *needs.val_files]
+    rows = {file: read_metadata(Path(file).expanduser()).num_rows for file in files}
+    train_rows = sum(rows[file] for file in needs.train_files)
+    if train_rows < needs.batch:
+        raise ValueError(
+            f"the {train_rows} training rows do not fill one batch of "
+            f"data.train_batch_size={needs.batch}"
+        )
+    if needs.generate_model:
+        cache.make_once(Path(needs.models[0]), functools.partial(toy.build_model, seed=needs.seed))
+    if needs.revisions:
+        model_pins.pin(needs.revisions, needs.links, needs.run_folder)
+    folder, *_ = map(_prepare_model, needs.models)
+    heads = json.loads((folder / "config.json").read_text()).get("num_attention_heads")
+    if heads and heads % needs.shards:
+        raise ValueError(
+            f"the model's {heads} attention heads cannot be split by "
+            f"actor_rollout_ref.rollout.tensor_model_parallel_size={needs.shards}"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs=4, metavar=("FORMAT", "KIND", "LOCATION", "FOLDER"))
+    parser.add_argument("--generate-model", action="store_true")
+    parser.add_argument(
+        "--hub-model", nargs=2, action="append", default=[], metavar=("NAME", "FOLDER")
+    )
+    parser.add_argument("--critic", action="store_true")
+    parser.add_argument("overrides", nargs="+")
+    options = parser.parse_args()
+    needs = needs_of(options, compose(options.overrides))
+    paths = [*needs.train_files, *needs.val_files, *(m for m in needs.models if m.startswith("/"))]
+    problems = ready_every_node(functools.partial(prepare_node, needs), needs, paths)
+    for problem in problems:
+        say(f"error: {problem}")
+    sys.exit(1 if problems else 0)
+
+
+if __name__ == "__main__":
+    main()

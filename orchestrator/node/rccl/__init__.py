@@ -1,0 +1,1 @@
+"""The fabric check: builds all_reduce_perf and runs it under mpirun."""
