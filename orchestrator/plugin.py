@@ -10,7 +10,7 @@ from dstack.plugins import ApplyPolicy, Plugin, RunSpec, get_plugin_logger
 
 from orchestrator.lint import rules
 from orchestrator.lint.task import PLUGIN_SWITCH, TaskView
-from orchestrator.models.cluster import FIT_TAG
+from orchestrator.models.cluster import CONFIG_HASH_TAG
 from orchestrator.node.host.fabric import HOST_MOUNT
 from orchestrator.node.host.probe import PROVIDER_DIRS
 from orchestrator.render.node_bundle import bundle
@@ -57,7 +57,7 @@ def _mounts() -> list[dict[str, object]]:
 
 def with_fabric(spec: RunSpec) -> RunSpec:
     config: Any = spec.configuration
-    if config.type != "task" or FIT_TAG in (config.tags or {}):
+    if config.type != "task" or CONFIG_HASH_TAG in (config.tags or {}):
         return spec
     plain = config.model_dump(mode="json")
     task = TaskView(plain)

@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 723764bb8c9e351e
-# clusterctl-seal v1 36dbb6780370cbc2
+  clusterctl_fit: 4be49def84a0a024
+# clusterctl-seal v1 eb3a9c708f5f6acc

@@ -3,12 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from orchestrator.models.cluster import Cluster, Fleet, Host, Login, Server
+from orchestrator.models.cluster import ClusterSpec, Fleet, Host, Login, Server
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Job, RunRecord
+from orchestrator.models.run import RunRecord, RunSpec
 from orchestrator.node.host.health import read_health
 from orchestrator.node.host.probe import Interface, read_facts
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 from tests.lab.sysfs import broadcom_host, build_sysroot
 
 
@@ -30,7 +30,7 @@ def hosts_of(machines):
 def cluster_of(*machines, **more):
     hosts = hosts_of(machines)
     gpus = hosts[0].gpu_models
-    return Cluster("amd-fleet", len(hosts), gpus[0], len(gpus), hosts, **more)
+    return ClusterSpec("amd-fleet", len(hosts), gpus[0], len(gpus), hosts, **more)
 
 
 def fleet_of(count, name="amd-fleet"):
@@ -92,7 +92,7 @@ def new_run(name, save_every=3, **fields):
     usual |= {
         "state": "stopped",
         "checkpoint_dir": "/checkpoints/a",
-        "job": Job(launch=launch, nodes=2),
+        "job": RunSpec(launch=launch, nodes=2),
     }
-    Run(name).create(RunRecord(name=name, **usual | fields))
-    return Run(name)
+    RunStore(name).create(RunRecord(name=name, **usual | fields))
+    return RunStore(name)

@@ -20,12 +20,12 @@ def lint(
     from orchestrator.commands import lint as command
 
     # Every file is read before any is changed.
-    results = [command.lint(path, mend=False) for path in files]
-    results = [command.lint(path, mend=True) for path in files] if fix else results
-    found, mended = [each for own, _ in results for each in own], sum(count for _, count in results)
+    results = [command.lint(path, fix=False) for path in files]
+    results = [command.lint(path, fix=True) for path in files] if fix else results
+    found, fixed = [each for own, _ in results for each in own], sum(count for _, count in results)
     errors = sum(each.severity == "error" for each in found)
     if json:
-        print_json({"findings": list(map(asdict, found)), "mended": mended})
+        print_json({"findings": list(map(asdict, found)), "mended": fixed})
     else:
         for each in found:
             label = paint(f"{each.severity}:", "red" if each.severity == "error" else "yellow")
@@ -33,6 +33,6 @@ def lint(
                 f"{each.file}:{each.line}: {label} {each.message} [{each.rule}]\n  fix: {each.fix}"
             )
         fixable = sum(each.fixable for each in found)
-        more = f"; mended: {mended}" if fix else f"; --fix mends {fixable}" if fixable else ""
+        more = f"; mended: {fixed}" if fix else f"; --fix mends {fixable}" if fixable else ""
         print(f"errors: {errors}; warnings: {len(found) - errors}{more}")
     raise typer.Exit(int(errors > 0))

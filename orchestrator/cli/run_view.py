@@ -19,9 +19,9 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def run_json(record: "RunRecord") -> dict[str, Any]:
-    from orchestrator.store.runs import Run
+    from orchestrator.store.runs import RunStore
 
-    return record.summary() | {"log": str(Run(record.name).log_file)}
+    return record.summary() | {"log": str(RunStore(record.name).log_file)}
 
 
 def steps_of(record: "RunRecord") -> str:
@@ -71,10 +71,10 @@ def print_run(
     record: "RunRecord", as_json: bool, gpus: "Mapping[str, Sequence[GpuUse]] | None" = None
 ) -> None:
     from orchestrator.runs import diagnosis
-    from orchestrator.store.runs import Run
+    from orchestrator.store.runs import RunStore
     from orchestrator.util.text import last_lines, read_text, strip_colours
 
-    found = diagnosis.of_run(Run(record.name)) if record.state == "failed" else []
+    found = diagnosis.of_run(RunStore(record.name)) if record.state == "failed" else []
     if as_json:
         nodes = [
             {"host": name, "gpus": list(map(asdict, use))} for name, use in (gpus or {}).items()
@@ -89,7 +89,7 @@ def print_run(
     for label, text in lines:
         if text:
             print(f"  {label}: {text}")
-    log_file = Run(record.name).log_file
+    log_file = RunStore(record.name).log_file
     if log_file.exists() and log_file.stat().st_size:
         print(f"  log: {log_file}")
         if record.state == "failed" and not found:

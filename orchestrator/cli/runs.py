@@ -17,7 +17,7 @@ from orchestrator.util.durations import format_duration
 
 if TYPE_CHECKING:
     from orchestrator.commands.follow import Follower
-    from orchestrator.store.runs import Run
+    from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = 128 + signal.SIGINT
@@ -51,9 +51,9 @@ def follow_run(
 def runs(json: options.Json = False) -> None:
     """List the runs, newest first."""
     from orchestrator.runs.supervisor_process import current
-    from orchestrator.store.runs import Run, all_runs
+    from orchestrator.store.runs import RunStore, all_runs
 
-    records = [current(Run(record.name)) for record in reversed(all_runs())]
+    records = [current(RunStore(record.name)) for record in reversed(all_runs())]
     if json:
         print_json({"runs": [run_json(record) for record in records]})
     elif not records:
@@ -100,7 +100,7 @@ def status(
     print_run(record, json, metrics.gpu_use(record))
 
 
-def _watch(run: "Run") -> NoReturn:
+def _watch(run: "RunStore") -> NoReturn:
     from orchestrator.commands import metrics
     from orchestrator.runs import supervisor_process
 

@@ -60,7 +60,7 @@ def submit(
 ) -> None:
     """Check the job and the fabric, start the cluster, and train."""
     from orchestrator.models.recipe import load_recipe
-    from orchestrator.models.run import Gate, Policy
+    from orchestrator.models.run import FabricCheckOptions, Policy
     from orchestrator.planning.plan import Submission, plan_dry_run
 
     if local:
@@ -92,7 +92,7 @@ def submit(
         secrets=secrets or [],
         gate=None
         if skip_check
-        else Gate(min_busbw=min_busbw, image=check_image, binary=check_binary),
+        else FabricCheckOptions(min_busbw=min_busbw, image=check_image, binary=check_binary),
         policy=Policy(**policy),
         on_finish=policy_options.webhook_url(on_finish),
         check_image=not skip_image_check,
@@ -110,7 +110,7 @@ def submit(
 
     try:
         follower = submit.submit(submission)
-    except preflight.GateClosed as closed:
+    except preflight.FabricCheckFailed as closed:
         if json:
             error = {"message": str(closed), "hint": closed.hint}
             print_json({"error": error, "check": report_json(closed.report)})
@@ -150,6 +150,6 @@ def resume(
     )
     url, excluded = policy_options.webhook_url(on_finish), options.host_names(exclude)
     follower = Follower(find_run(name))
-    follower.pass_over_the_past()
+    follower.skip_old_logs()
     command.resume(follower.run, nodes, excluded, policy, url)
     follow_run(follower, json, detach)

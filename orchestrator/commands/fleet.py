@@ -254,7 +254,7 @@ def down(fleet: Fleet | None, force: bool) -> None:
     """With no fleet, there may still be an embedded server from a `fleet up` that failed."""
     if fleet:
         _remove(fleet, force)
-        supervisor_process.see_off(fleet.name)
+        supervisor_process.wait_for_exit(fleet.name)
     if not any(other.server.embedded for other in fleets.all_fleets()):
         dstack_server.stop_embedded()
 

@@ -10,25 +10,25 @@ from orchestrator.frameworks import framework
 from orchestrator.models.run import RunRecord
 from orchestrator.runs import supervisor_process
 from orchestrator.runs.progress import LogReader, Progress
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
-_ADOPTION_SECONDS, _MOST_ADOPTIONS = 15, 5
+_ADOPTION_SECONDS, _MAX_ADOPTIONS = 15, 5
 _STOP_SECONDS = 120
 
 
 class Follower:
     """Shows the supervisor's messages from now on, and each step or else every line of the log."""
 
-    def __init__(self, run: Run, show_line: Callable[[str], None] | None = None) -> None:
+    def __init__(self, run: RunStore, show_line: Callable[[str], None] | None = None) -> None:
         self.run, self._show_line = run, show_line
         said = run.messages_file.stat().st_size if run.messages_file.exists() else 0
         self._messages = LogReader(run.messages_file, said)
         self._log = LogReader(run.log_file)
         self._progress: Progress | None = None
 
-    def pass_over_the_past(self) -> None:
+    def skip_old_logs(self) -> None:
         """The steps of earlier attempts would look like a new start."""
         record = self.run.read()
         self._progress = Progress(framework(record.framework), record.job.launch.total_steps)
@@ -56,7 +56,7 @@ class Follower:
                 supervised_at, adoptions = wait.elapsed, 0
             elif wait.elapsed - supervised_at > _ADOPTION_SECONDS:
                 supervised_at, adoptions = wait.elapsed, adoptions + 1
-                if adoptions > _MOST_ADOPTIONS:
+                if adoptions > _MAX_ADOPTIONS:
                     raise Failed(
                         f"the supervisor of {record.name} does not start; its job may be running",
                         f"see {self.run.supervisor_log_file}",
@@ -97,7 +97,7 @@ def has_ended(record: RunRecord) -> bool:
     return not record.needs_supervisor and not is_alive(record.supervisor)
 
 
-def stop(run: Run) -> RunRecord:
+def stop(run: RunStore) -> RunRecord:
     if run.update(stop_requested=True).is_over:
         return run.read()
     log.info("stopping %s", run.name)

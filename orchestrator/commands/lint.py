@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.errors import BadInput
 from orchestrator.lint import rules
 from orchestrator.lint.document import Document
-from orchestrator.lint.violation import Fault
+from orchestrator.lint.violation import Violation
 from orchestrator.store.generated import was_edited
 from orchestrator.util.text import decode, encode_like, read_settings_bytes
 from orchestrator.util.yaml_files import parse_yaml
@@ -25,24 +25,24 @@ class LintFinding:
     fixable: bool
 
 
-def lint(path: Path, mend: bool) -> tuple[list[LintFinding], int]:
+def lint(path: Path, fix: bool) -> tuple[list[LintFinding], int]:
     """What is left, and how many findings were mended."""
     data = read_settings_bytes(path)
     text = decode(data)
-    found, faults = _findings(path, text)
-    if not (mend and any(each.fixable for each in found)):
+    found, violations = _findings(path, text)
+    if not (fix and any(each.fixable for each in found)):
         return found, 0
     if "\ufffd" in text:
         raise BadInput(
             f"{path} is not UTF-8, so mending it would lose characters", "save it as UTF-8"
         )
-    mended = Document(text).mended(faults)
-    left, _ = _findings(path, mended)
+    fixed = Document(text).fixed(violations)
+    left, _ = _findings(path, fixed)
     if _count(left, "yaml", "dstack") > _count(found, "yaml", "dstack"):
         raise BadInput(f"mending {path} would break it, so it is unchanged", "mend it by hand")
     target = path.resolve()
     draft = target.with_name(f".{target.name}.draft")
-    draft.write_bytes(encode_like(mended, data))
+    draft.write_bytes(encode_like(fixed, data))
     shutil.copymode(target, draft)
     draft.replace(target)
     return left, len(found) - len(left)
@@ -52,7 +52,7 @@ def _count(found: list[LintFinding], *names: str) -> int:
     return sum(each.rule in names for each in found)
 
 
-def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Fault]]:
+def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Violation]]:
     from orchestrator.clients.dstack.internal import refusals
 
     try:
@@ -66,11 +66,11 @@ def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Fault]]:
     if not isinstance(config, dict) or "type" not in config:
         message, fix = "this is not a dstack file", "it needs `type: task` or `type: fleet`"
         return [LintFinding(str(path), 1, "dstack", "error", message, fix, False)], []
-    faults = rules.check(config, addresses_checked=path.is_file() and not was_edited(path))
+    violations = rules.check(config, addresses_checked=path.is_file() and not was_edited(path))
     for steps, message in refusals(config):
         keys = ".".join(str(step) for step in steps[1:] if re.fullmatch(r"\w+", str(step)))
-        faults.append(
-            Fault(
+        violations.append(
+            Violation(
                 "dstack",
                 "error",
                 steps,
@@ -89,6 +89,6 @@ def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Fault]]:
             f.fix,
             document.can_mend(f),
         )
-        for f in faults
+        for f in violations
     ]
-    return sorted(dict.fromkeys(found), key=lambda each: each.line), faults
+    return sorted(dict.fromkeys(found), key=lambda each: each.line), violations

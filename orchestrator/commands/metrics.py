@@ -14,7 +14,7 @@ from orchestrator.provision import dstack_runs, endpoints
 from orchestrator.reports.run import report_page
 from orchestrator.runs import diagnosis
 from orchestrator.runs.progress import LogReader
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 from orchestrator.util.parallel import within
 from orchestrator.util.text import blocks_of_file, read_text, strip_colours
 
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import GpuUse
 
 log = logging.getLogger(__name__)
-_LONGEST_LINE = 2**20
+_MAX_LINE = 2**20
 
 
-def steps_of_run(run: Run) -> list[Step]:
+def steps_of_run(run: RunStore) -> list[Step]:
     record = run.read()
     lines = LogReader(run.log_file).new_lines(to_the_end=record.is_over)
     return read_steps(lines, [framework(record.framework)])
@@ -35,7 +35,7 @@ def steps_of_log(file: IO[bytes]) -> list[Step]:
     def lines() -> Iterator[str]:
         begun = ""
         for text in codecs.iterdecode(blocks_of_file(file), "utf-8", "replace"):
-            *whole, begun = (begun[-_LONGEST_LINE:] + text).replace("\r", "\n").split("\n")
+            *whole, begun = (begun[-_MAX_LINE:] + text).replace("\r", "\n").split("\n")
             yield from map(strip_colours, whole)
         yield strip_colours(begun)
 
@@ -68,7 +68,7 @@ def times_of(record: RunRecord, steps: list[Step]) -> dict[str, float]:
     }
 
 
-def report(run: Run) -> tuple[str, dict[str, float]]:
+def report(run: RunStore) -> tuple[str, dict[str, float]]:
     record, steps = run.read(), steps_of_run(run)
     times = times_of(record, steps)
     files = {

@@ -55,9 +55,9 @@ def up(
     image = choose_image(recipe, cluster, image)
     values = secrets_from_shell(named_secrets)
     generated.refuse_edited(render_ray(cluster, image, recipe.env, list(values)).files, force)
-    with allocations.examined(fleet, cluster, where) as site:
-        host_check.require_usable(site.findings, with_fabric=not skip_check)
-    cluster = site.cluster
+    with allocations.allocate(fleet, cluster, where) as allocation:
+        host_check.require_usable(allocation.findings, with_fabric=not skip_check)
+    cluster = allocation.cluster
     task = render_ray(cluster, image, recipe.env, list(values))
     with fleets.fleet_lock(fleet.name):
         dstack = dstack_server.connect(fleet.server)
@@ -79,7 +79,7 @@ def status(fleet: Fleet) -> RayStatus:
         return RayStatus("down", held_by=state.name if state else None)
     if not state.is_up:
         return RayStatus("stopping" if state.status == "terminating" else "starting", state.image)
-    with endpoints.door_of(dstack, fleet, state).opened() as jobs:
+    with endpoints.endpoint_for(dstack, fleet, state).opened() as jobs:
         return _status(state, jobs)
 
 
@@ -89,7 +89,7 @@ def opened(fleet: Fleet) -> Iterator[RayJobs]:
     state = dstack_runs.active_training(dstack, fleet.name)
     if state is None:
         raise BadInput("no Ray cluster is running", "clusterctl ray up")
-    with endpoints.door_of(dstack, fleet, state).dashboard(DASHBOARD_PORT) as jobs:
+    with endpoints.endpoint_for(dstack, fleet, state).dashboard(DASHBOARD_PORT) as jobs:
         yield jobs
 
 

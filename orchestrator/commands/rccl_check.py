@@ -52,13 +52,13 @@ def check_fleet(where: placement.Placement, options: CheckOptions, force: bool) 
     fleet, cluster = placement.place(where)
     generated.refuse_edited(render(cluster, options).files, force)
     clusters.require_no_run(fleet)
-    with fleets.fleet_lock(fleet.name), allocations.examined(fleet, cluster, where) as site:
+    with fleets.fleet_lock(fleet.name), allocations.allocate(fleet, cluster, where) as allocation:
         # A fault of the fabric is this command's result, and no reason to refuse it.
-        host_check.require_usable(site.findings, with_fabric=False)
+        host_check.require_usable(allocation.findings, with_fabric=False)
         dstack = dstack_server.connect(fleet.server)
         if dstack_runs.active_training(dstack, fleet.name):
             raise BadInput(
                 "the last job's containers hold the GPUs that the check needs",
                 "clusterctl ray down",
             )
-        return measure(dstack, site, options, force)
+        return measure(dstack, allocation, options, force)

@@ -14,13 +14,13 @@ from orchestrator.render.tasks import secret_name
 from orchestrator.runs import checkpoints, supervisor_process
 from orchestrator.store import fleets
 from orchestrator.store.home import write_whole
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 
 
 def resume(
-    run: Run,
+    run: RunStore,
     nodes: int | None,
     exclude: Sequence[str],
     policy: Mapping[str, Any],
@@ -64,7 +64,7 @@ def _reopen(record: RunRecord, step: int | None) -> None:
 
 
 @contextlib.contextmanager
-def _disks(run: Run, record: RunRecord) -> Iterator[checkpoints.Disks]:
+def _disks(run: RunStore, record: RunRecord) -> Iterator[checkpoints.Disks]:
     """Those of the hosts that the run would get. Meanwhile no other run can take the fleet."""
     if record.fleet is None:
         follow.Follower(run, lambda _: None).until(
@@ -87,5 +87,5 @@ def _disks(run: Run, record: RunRecord) -> Iterator[checkpoints.Disks]:
         lost = [n for n in record.job.secrets if dstack.secret(secret_name(fleet.name, n)) is None]
         for name, value in training_task.secrets_from_shell(lost).items():
             dstack.set_secret(secret_name(fleet.name, name), value)
-        with allocations.examined(fleet, cluster, where) as site:
-            yield checkpoints.disks_of(site.connections)
+        with allocations.allocate(fleet, cluster, where) as allocation:
+            yield checkpoints.disks_of(allocation.connections)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.commands.follow import Follower
 from orchestrator.errors import BadInput, ClusterctlError, Failed, Unreachable
 from orchestrator.frameworks import framework
-from orchestrator.models.cluster import Cluster, Fleet, digest
+from orchestrator.models.cluster import ClusterSpec, Fleet, digest
 from orchestrator.models.run import RunRecord
 from orchestrator.planning import placement
 from orchestrator.planning.plan import Plan, Submission, make_plan
@@ -28,7 +28,7 @@ from orchestrator.provision import (
 from orchestrator.runs import checkpoints, supervisor_process
 from orchestrator.store import fleets, generated
 from orchestrator.store.home import home, locked, write_whole
-from orchestrator.store.runs import Run, all_runs
+from orchestrator.store.runs import RunStore, all_runs
 
 if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack, TaskState
@@ -51,18 +51,22 @@ def _request_digest(plan: Plan) -> str:
     )
 
 
-def _same_run_under_way(plan: Plan, fleet_name: str | None) -> Run | None:
+def _same_run_under_way(plan: Plan, fleet_name: str | None) -> RunStore | None:
     """Repeating a submit, after Ctrl-C or a dropped terminal, picks the run up again."""
     for record in all_runs():
         same = record.request == _request_digest(plan) and record.fleet == fleet_name
-        if same and not record.is_over and not supervisor_process.current(Run(record.name)).is_over:
+        if (
+            same
+            and not record.is_over
+            and not supervisor_process.current(RunStore(record.name)).is_over
+        ):
             log.info("%s is this same job and is still running; following it", record.name)
-            return Run(record.name)
+            return RunStore(record.name)
     plan.run.check_unused()
     return None
 
 
-def _hand_over(plan: Plan, files: Mapping[str, str], **where: Any) -> Run:
+def _hand_over(plan: Plan, files: Mapping[str, str], **where: Any) -> RunStore:
     """From here on the run's supervisor is in charge, whatever becomes of this command."""
     submission, run = plan.submission, plan.run
     record = RunRecord(
@@ -93,7 +97,7 @@ def submit(submission: Submission) -> Follower:
     return follower
 
 
-def _submit_locally(submission: Submission) -> Run:
+def _submit_locally(submission: Submission) -> RunStore:
     needed = framework(submission.recipe.framework).local_modules or ()
     if missing := [module for module in needed if importlib.util.find_spec(module) is None]:
         raise BadInput(
@@ -144,7 +148,7 @@ def _submit_to_fleet(submission: Submission) -> Follower:
 
 
 def _start_cluster(
-    dstack: "Dstack", fleet: Fleet, cluster: Cluster, plan: Plan, image: images.ReadyImage
+    dstack: "Dstack", fleet: Fleet, cluster: ClusterSpec, plan: Plan, image: images.ReadyImage
 ) -> "TaskState":
     """There is no supervisor yet, so a cluster that is left behind here would stay."""
     task, force = plan.training_task(cluster), plan.submission.force
@@ -163,26 +167,29 @@ def _start_cluster(
 
 
 def _ready_hosts(
-    dstack: "Dstack", fleet: Fleet, cluster: Cluster, plan: Plan
-) -> tuple[Cluster, bool]:
+    dstack: "Dstack", fleet: Fleet, cluster: ClusterSpec, plan: Plan
+) -> tuple[ClusterSpec, bool]:
     """Hosts that passed the gate and have the job's files, and whether they share checkpoints."""
     submission, folder, shared = plan.submission, plan.request.checkpoint_dir, False
 
-    def require(site: allocations.Site) -> None:
+    def require(allocation: allocations.Allocation) -> None:
         nonlocal shared
-        uploads.require_on_hosts(site.connections, plan.sources)
-        checkpoints.require_unused(checkpoints.disks_of(site.connections), folder)
+        uploads.require_on_hosts(allocation.connections, plan.sources)
+        checkpoints.require_unused(checkpoints.disks_of(allocation.connections), folder)
         if cluster.nodes > 1:
-            shared = inspection.is_shared(site.connections, cluster.checkpoint_dir)
+            shared = inspection.is_shared(allocation.connections, cluster.checkpoint_dir)
         else:  # one host shows nothing, so what `fleet up` found has to do
             shared = fleet.checkpoints_shared and cluster.checkpoint_dir == fleet.checkpoint_dir
         log.info("%s", inspection.describe_checkpoints(folder, shared, len(fleet.hosts)))
-        free, keep = checkpoints.free_space(site.cluster.hosts), submission.policy.keep_checkpoints
+        free, keep = (
+            checkpoints.free_space(allocation.cluster.hosts),
+            submission.policy.keep_checkpoints,
+        )
         checkpoints.warn_of_risks(plan.launch, keep, free, 1 if shared else cluster.nodes)
 
-    with preflight.passed(
+    with preflight.checked_hosts(
         dstack, fleet, cluster, submission.where, submission.gate, require, submission.force
-    ) as site:
+    ) as allocation:
         for source in plan.sources:
-            uploads.upload(site.connections, source)
-        return site.cluster, shared
+            uploads.upload(allocation.connections, source)
+        return allocation.cluster, shared

@@ -39,7 +39,7 @@ _PEER = re.compile(
 _IGNORED = re.compile(rb"Exception ignored|--- Logging error ---")
 # Ray's wrapper is followed by the remote frames and the real exception.
 _EXCEPTION = re.compile(rb"(?!ray\.exceptions\.RayTaskError)[A-Za-z_][\w.]*(:|\s*$)")
-_MOST_TRACEBACK_LINES = 30
+_MAX_TRACEBACK_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _Scan:
                 if self._traceback and self._traceback.line == number:  # cut by a window's end
                     self._traceback = None
                 continue
-            kept = [lines[0], *lines[1:][-_MOST_TRACEBACK_LINES:]]
+            kept = [lines[0], *lines[1:][-_MAX_TRACEBACK_LINES:]]
             text = b"\n".join(_message(window.lines[at]).rstrip() for at in kept)
             context = readable(window.lines[first][:600])
             self._traceback = _diagnosis(_UNKNOWN, readable(text), number, context)

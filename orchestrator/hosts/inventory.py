@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from orchestrator.errors import BadInput, Problem
-from orchestrator.util.names import LONGEST_FLEET_NAME, is_dstack_name, mend_name
+from orchestrator.util.names import MAX_FLEET_NAME, corrected_name, is_dstack_name
 from orchestrator.util.yaml_files import line_of, load_model, parse_yaml
 
-MOST_HOSTS = 4096
+MAX_HOSTS = 4096
 _HOST = re.compile(
     r"(?:(?P<user>\w[\w.@-]*)@)?"
     r"(?:\[(?P<bracketed>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))"
@@ -25,7 +25,7 @@ _MPI_ATTRIBUTE = re.compile(
     r"\b((?:max[_-])?slots|cpu|count|port|user(?:name)?)[ \t]*=[ \t]*(\S+)", re.IGNORECASE
 )
 # MPICH writes HOST:8 for eight ranks, and no sshd listens on so low a port.
-_MOST_RANKS_A_HOST = 16
+_MAX_RANKS_A_HOST = 16
 _TOP_LEVEL_KEY = re.compile(
     r"""^[ \t{]*["']?(type|ssh_config|hosts)["']?[ \t]*:(\s|$|["{\[])""", re.M
 )
@@ -82,11 +82,11 @@ def _is_ipv6(text: str) -> bool:
 
 
 def check_fleet_name(name: str) -> str:
-    if not is_dstack_name(name, LONGEST_FLEET_NAME):
+    if not is_dstack_name(name, MAX_FLEET_NAME):
         raise BadInput(
-            f"'{name}' cannot name a fleet: use 2 to {LONGEST_FLEET_NAME} lower-case letters, "
+            f"'{name}' cannot name a fleet: use 2 to {MAX_FLEET_NAME} lower-case letters, "
             "digits and dashes, with a letter first",
-            f"--name {mend_name(name)}",
+            f"--name {corrected_name(name)}",
         )
     return name
 
@@ -114,9 +114,9 @@ def expand_hosts(text: str, where: str = "") -> list[str]:
 
 
 def _refuse_too_many(count: int, where: str) -> None:
-    if count > MOST_HOSTS:
+    if count > MAX_HOSTS:
         raise BadInput(
-            f"{where}more than {MOST_HOSTS} hosts are named", "check it, or make several fleets"
+            f"{where}more than {MAX_HOSTS} hosts are named", "check it, or make several fleets"
         )
 
 
@@ -156,7 +156,7 @@ def _parse_host_list(text: str, source: str) -> list[HostSpec]:
 
 def _listed_host(word: str, given: dict[str, str], where: str) -> HostSpec:
     host = parse_host(word, where)
-    if host.port and host.port <= _MOST_RANKS_A_HOST:
+    if host.port and host.port <= _MAX_RANKS_A_HOST:
         host = replace(host, port=None)
     port = parse_host(f"host:{given['port']}", where).port if "port" in given else None
     return host.with_defaults(HostSpec("", given.get("user") or given.get("username"), port))
@@ -243,8 +243,8 @@ def _parse_fleet_file(text: str, source: str) -> Inventory:
     hosts = _fleet_hosts(ssh, text, source)
     corrections = []
     name = file.name
-    if name is not None and not is_dstack_name(name, LONGEST_FLEET_NAME):
-        name = mend_name(name)
+    if name is not None and not is_dstack_name(name, MAX_FLEET_NAME):
+        name = corrected_name(name)
         corrections.append(f"the name '{file.name}' cannot be used in dstack, so it is '{name}'")
     if file.placement != "cluster":
         corrections.append("added `placement: cluster`, without which no task can span two hosts")

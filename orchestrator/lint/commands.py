@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from orchestrator.lint.task import TaskView
-from orchestrator.lint.violation import Fault, Replace
+from orchestrator.lint.violation import Replace, Violation
 from orchestrator.node.variables import RCCL_PREFIXES
 
 # The rest of one shell command, over continued lines.
@@ -93,7 +93,7 @@ _RULES = (
 )
 
 
-def check(task: TaskView) -> Iterator[Fault]:
+def check(task: TaskView) -> Iterator[Violation]:
     everything = "\n".join([task.script, *(each.name for each in task.variables)])
     for rule in _RULES:
         if (rule.needs_peers and task.nodes < 2) or (
@@ -106,7 +106,7 @@ def check(task: TaskView) -> Iterator[Fault]:
             edit = Replace(near, rule.replacement) if rule.replacement else None
             if rule.name == "apt-update" and match.start() == 0:
                 edit = Replace(near, f"apt-get update && {near}")
-            yield Fault(
+            yield Violation(
                 rule.name, "warning", place, rule.message, rule.fix, near, edit, match.start(at)
             )
     yield from _unchecked_blocks(task)
@@ -115,7 +115,7 @@ def check(task: TaskView) -> Iterator[Fault]:
         yield from _first_node_only(task)
 
 
-def _unchecked_blocks(task: TaskView) -> Iterator[Fault]:
+def _unchecked_blocks(task: TaskView) -> Iterator[Violation]:
     for place, text in task.commands:
         lines = [line.strip() for line in text.replace("\\\n", " ").splitlines() if line.strip()]
         plain = [
@@ -125,10 +125,12 @@ def _unchecked_blocks(task: TaskView) -> Iterator[Fault]:
         follow_each_other = any(a and b for a, b in pairwise(plain))
         if follow_each_other and not re.search(r"\bset -\w*e", task.script):
             message = "a line that fails inside this block does not stop the task"
-            yield Fault("unchecked-block", "warning", place, message, "start the block with set -e")
+            yield Violation(
+                "unchecked-block", "warning", place, message, "start the block with set -e"
+            )
 
 
-def _lost_variables(task: TaskView) -> Iterator[Fault]:
+def _lost_variables(task: TaskView) -> Iterator[Violation]:
     for place, match in task.find(rf"\bmpirun\b{_REST}"):
         passed = set(re.findall(r"-x\s+(\w+)", match[0]))
         for_ranks = (
@@ -138,7 +140,7 @@ def _lost_variables(task: TaskView) -> Iterator[Fault]:
         )
         if lost := sorted(set(for_ranks) - passed):
             message = f"ranks on other nodes do not get {', '.join(lost)}"
-            yield Fault(
+            yield Violation(
                 "mpirun-env",
                 "warning",
                 place,
@@ -149,13 +151,13 @@ def _lost_variables(task: TaskView) -> Iterator[Fault]:
             )
 
 
-def _first_node_only(task: TaskView) -> Iterator[Fault]:
+def _first_node_only(task: TaskView) -> Iterator[Violation]:
     for place, branch in task.find(_ONLY_FIRST_NODE):
         fetch = re.search(_FETCHES, branch[1])
         if fetch is None:
             continue
         message = "only node 0 gets the data or the model, and the job can read them on any node"
-        yield Fault(
+        yield Violation(
             "first-node-only",
             "warning",
             place,
@@ -166,7 +168,7 @@ def _first_node_only(task: TaskView) -> Iterator[Fault]:
         )
         if "ray start" in branch[1] and "startup_order" not in task.config:
             message = "the workers try to join Ray while the head is still downloading"
-            yield Fault(
+            yield Violation(
                 "ray-start-order",
                 "warning",
                 place,

@@ -6,39 +6,44 @@ from typing import Any
 
 from orchestrator.lint import commands, variables
 from orchestrator.lint.task import TaskView, as_list
-from orchestrator.lint.violation import Fault, Insert, Replace
-from orchestrator.models.cluster import FIT_TAG
-from orchestrator.util.names import is_dstack_name, mend_name
+from orchestrator.lint.violation import Insert, Replace, Violation
+from orchestrator.models.cluster import CONFIG_HASH_TAG
+from orchestrator.util.names import corrected_name, is_dstack_name
 
 
-def check(config: Mapping[str, Any], addresses_checked: bool = False) -> list[Fault]:
+def check(config: Mapping[str, Any], addresses_checked: bool = False) -> list[Violation]:
     """`addresses_checked` says that `fleet up` has looked at the hosts' networks."""
-    faults = list(_name(config))
+    violations = list(_name(config))
     if config.get("type") == "fleet":
         # Its variables reach every job on it.
-        faults += [*_fleet(config, addresses_checked), *variables.check(TaskView(config))]
+        violations += [*_fleet(config, addresses_checked), *variables.check(TaskView(config))]
     elif config.get("type") == "task":
         task = TaskView(config)
-        faults += [*_image(task), *_storage(task), *variables.check(task), *commands.check(task)]
-    return list(dict.fromkeys(faults))
+        violations += [
+            *_image(task),
+            *_storage(task),
+            *variables.check(task),
+            *commands.check(task),
+        ]
+    return list(dict.fromkeys(violations))
 
 
-def _name(config: Mapping[str, Any]) -> Iterator[Fault]:
+def _name(config: Mapping[str, Any]) -> Iterator[Violation]:
     name = config.get("name")
     if isinstance(name, str) and not is_dstack_name(name):
         message = f"dstack refuses '{name}': a name is 2 to 41 lower-case letters, digits or dashes"
-        yield Fault(
+        yield Violation(
             "name",
             "error",
             ("name",),
             message,
-            f"name: {mend_name(name)}",
+            f"name: {corrected_name(name)}",
             name,
-            Replace(name, mend_name(name)),
+            Replace(name, corrected_name(name)),
         )
 
 
-def _fleet(config: Mapping[str, Any], addresses_checked: bool) -> Iterator[Fault]:
+def _fleet(config: Mapping[str, Any], addresses_checked: bool) -> Iterator[Violation]:
     ssh = config.get("ssh_config")
     hosts = as_list(ssh.get("hosts")) if isinstance(ssh, Mapping) else []
     if not isinstance(ssh, Mapping) or len(hosts) < 2:
@@ -48,18 +53,20 @@ def _fleet(config: Mapping[str, Any], addresses_checked: bool) -> Iterator[Fault
         hostname = str(host.get("hostname") if isinstance(host, Mapping) else host).lower()
         if hostname in seen:
             place = ("ssh_config", "hosts", n)
-            yield Fault("repeated-host", "error", place, f"{hostname} is here twice", "remove one")
+            yield Violation(
+                "repeated-host", "error", place, f"{hostname} is here twice", "remove one"
+            )
         seen.add(hostname)
     if "placement" not in config:
         message = "without `placement: cluster`, no task can span two of these hosts"
         fix = "add it, or `placement: any` if none has to"
-        yield Fault(
+        yield Violation(
             "placement", "error", ("ssh_config",), message, fix, edit=Insert("placement: cluster")
         )
     named = any(isinstance(host, Mapping) and "internal_ip" in host for host in hosts)
     if not (named or "network" in ssh or addresses_checked):
         message = "dstack will use each host's first address between the nodes, even a public one"
-        yield Fault(
+        yield Violation(
             "network",
             "warning",
             ("ssh_config", "hosts"),
@@ -68,19 +75,21 @@ def _fleet(config: Mapping[str, Any], addresses_checked: bool) -> Iterator[Fault
         )
 
 
-def _image(task: TaskView) -> Iterator[Fault]:
+def _image(task: TaskView) -> Iterator[Violation]:
     if not task.image:
         return
     if re.fullmatch(r"[^/:@]+(:latest)?", task.image):
         message = f"dstack always pulls {task.image} from Docker Hub, even if a host has built it"
-        yield Fault("image-tag", "warning", ("image",), message, "give it a tag other than latest")
+        yield Violation(
+            "image-tag", "warning", ("image",), message, "give it a tag other than latest"
+        )
     cpus = [
         part["resources"].get("cpu") if isinstance(part.get("resources"), Mapping) else None
         for _, part in task.parts
     ]
     if "user" not in task.config or not all(re.search("x86|arm", str(cpu)) for cpu in cpus):
         message = "to plan this task, the dstack server has to find the image in a registry"
-        yield Fault(
+        yield Violation(
             "registry-lookup",
             "warning",
             ("image",),
@@ -89,10 +98,10 @@ def _image(task: TaskView) -> Iterator[Fault]:
         )
 
 
-def _storage(task: TaskView) -> Iterator[Fault]:
+def _storage(task: TaskView) -> Iterator[Violation]:
     tags = task.config.get("tags")
     # clusterctl's supervisor tests the folder, and restarts the job itself.
-    if task.nodes < 2 or (isinstance(tags, Mapping) and FIT_TAG in tags):
+    if task.nodes < 2 or (isinstance(tags, Mapping) and CONFIG_HASH_TAG in tags):
         return
     for n, volume in enumerate(as_list(task.config.get("volumes"))):
         source = (
@@ -105,7 +114,7 @@ def _storage(task: TaskView) -> Iterator[Fault]:
                 f"unless {source} is shared storage, each host keeps its own shards, "
                 "and a restart can begin at step 0"
             )
-            yield Fault(
+            yield Violation(
                 "local-checkpoints",
                 "warning",
                 ("volumes", n),
@@ -114,7 +123,7 @@ def _storage(task: TaskView) -> Iterator[Fault]:
             )
     if "retry" not in task.config and task.runs_ray:
         message = "nothing restarts this task when a host is lost"
-        yield Fault(
+        yield Violation(
             "no-retry",
             "warning",
             ("type",),

@@ -28,7 +28,7 @@ class Insert:
 
 
 @dataclass(frozen=True)
-class Fault:
+class Violation:
     rule: str
     severity: Literal["error", "warning"]
     place: Place

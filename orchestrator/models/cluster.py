@@ -14,13 +14,13 @@ from orchestrator.models.gpus import GpuModel, gpu_by_pci_id, unlisted_gpu
 from orchestrator.node.host.fabric import HOST_MOUNT, Fabric, plan_fabric
 from orchestrator.node.host.health import Health
 from orchestrator.node.host.probe import PROVIDER_DIRS, HostFacts, RdmaNic
-from orchestrator.node.host.runtime import Live
+from orchestrator.node.host.runtime import RuntimeFacts
 
 DEFAULT_FLEET_NAME = "amd-fleet"
 DEFAULT_CHECKPOINT_DIR = "/checkpoints"
 DEFAULT_CACHE_DIR = "/var/cache/clusterctl"
 # Marks the tasks that clusterctl made, with a digest of their settings.
-FIT_TAG = "clusterctl_fit"
+CONFIG_HASH_TAG = "clusterctl_fit"
 
 
 def digest(value: object) -> str:
@@ -46,7 +46,7 @@ class Host(BaseModel):
     facts: HostFacts
     health: Health = Health()
     # None for a copy of a host's files.
-    live: Live | None = None
+    live: RuntimeFacts | None = None
     # What the other nodes call it.
     address: str | None = None
 
@@ -122,7 +122,7 @@ class Fleet(BaseModel):
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterSpec:
     """What a task is rendered for. A dry run with no fleet has the shape but no hosts."""
 
     fleet_name: str

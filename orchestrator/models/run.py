@@ -34,13 +34,13 @@ class Policy(BaseModel):
     idle_timeout: float = 300
 
 
-class Gate(BaseModel):
+class FabricCheckOptions(BaseModel):
     min_busbw: float | None = None
     image: str | None = None
     binary: str | None = None
 
 
-class Job(BaseModel):
+class RunSpec(BaseModel):
     """What was asked for, so that the run's cluster can be built again."""
 
     launch: Launch
@@ -53,7 +53,7 @@ class Job(BaseModel):
     # By purpose: model, data, eval_data and files.
     sources: dict[str, Source] = {}
     exclude: list[str] = []
-    gate: Gate | None = None
+    gate: FabricCheckOptions | None = None
     check_image: bool = False
 
 
@@ -86,7 +86,7 @@ class RunRecord(BaseModel):
     framework: str
     # Equal for two submits that ask for the same job.
     request: str
-    job: Job
+    job: RunSpec
     policy: Policy = Field(default_factory=Policy)
     checkpoint_dir: str
     created: datetime = Field(default_factory=now)

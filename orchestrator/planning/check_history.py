@@ -4,7 +4,7 @@ import logging
 import statistics
 from datetime import datetime, timedelta, timezone
 
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.node.variables import fabric_env
 from orchestrator.rccl.threshold import Threshold
 from orchestrator.store.checks import CheckRecord, recent_checks
@@ -15,7 +15,7 @@ _PASS_LASTS = timedelta(hours=24)
 _PASSES_COMPARED = 10
 
 
-def new_record(cluster: Cluster, program: str) -> CheckRecord:
+def new_record(cluster: ClusterSpec, program: str) -> CheckRecord:
     return CheckRecord(
         fleet=cluster.fleet_name,
         time=datetime.now(timezone.utc),
@@ -25,7 +25,7 @@ def new_record(cluster: Cluster, program: str) -> CheckRecord:
     )
 
 
-def has_recent_pass(cluster: Cluster, threshold: Threshold | None) -> bool:
+def has_recent_pass(cluster: ClusterSpec, threshold: Threshold | None) -> bool:
     """A pass counts for the same hosts in the same state, and against today's threshold.
 
     Any later check of one of them voids it, even an interrupted one.

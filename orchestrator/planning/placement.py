@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.hosts.inventory import MOST_HOSTS
-from orchestrator.models.cluster import DEFAULT_FLEET_NAME, Cluster, Fleet, Host
+from orchestrator.hosts.inventory import MAX_HOSTS
+from orchestrator.models.cluster import DEFAULT_FLEET_NAME, ClusterSpec, Fleet, Host
 from orchestrator.models.gpus import parse_gpu
 from orchestrator.models.recipe import Recipe, Size
 from orchestrator.models.run import RunRecord
@@ -70,7 +70,7 @@ def in_fleet_order(fleet: Fleet, hosts: Sequence[Host]) -> list[Host]:
     return sorted(hosts, key=lambda host: places[host.name])
 
 
-def place(placement: Placement) -> tuple[Fleet, Cluster]:
+def place(placement: Placement) -> tuple[Fleet, ClusterSpec]:
     fleet = require_fleet(placement.fleet)
     cluster, difference = _shape(placement, fleet, Size())
     if difference:
@@ -78,7 +78,7 @@ def place(placement: Placement) -> tuple[Fleet, Cluster]:
     return fleet, cluster
 
 
-def place_for_dry_run(placement: Placement, usual: Size | None = None) -> Cluster:
+def place_for_dry_run(placement: Placement, usual: Size | None = None) -> ClusterSpec:
     """Also plans for hosts that the user does not have yet."""
     cluster, difference = _shape(placement, find_fleet(placement.fleet), usual or Size())
     if difference:
@@ -86,18 +86,20 @@ def place_for_dry_run(placement: Placement, usual: Size | None = None) -> Cluste
     return cluster
 
 
-def _shape(placement: Placement, fleet: Fleet | None, usual: Size) -> tuple[Cluster, str | None]:
+def _shape(
+    placement: Placement, fleet: Fleet | None, usual: Size
+) -> tuple[ClusterSpec, str | None]:
     model, count = parse_gpu(placement.gpu) if placement.gpu is not None else (None, None)
-    if placement.nodes is not None and not 0 < placement.nodes <= MOST_HOSTS:
-        raise BadInput(f"--nodes {placement.nodes} is not from 1 to {MOST_HOSTS}", "--nodes 2")
+    if placement.nodes is not None and not 0 < placement.nodes <= MAX_HOSTS:
+        raise BadInput(f"--nodes {placement.nodes} is not from 1 to {MAX_HOSTS}", "--nodes 2")
     if fleet is None:
         gpu, each = (model, count) if model else parse_gpu(usual.gpu)
         each = each or min(gpu.busbw_marks, default=8)
-        cluster = Cluster(DEFAULT_FLEET_NAME, placement.nodes or usual.nodes, gpu, each)
+        cluster = ClusterSpec(DEFAULT_FLEET_NAME, placement.nodes or usual.nodes, gpu, each)
         difference = None if model and placement.nodes else "there is no fleet yet"
     else:
         gpus, usable = fleet.hosts[0].gpu_models, candidates(fleet, placement)
-        whole = Cluster(
+        whole = ClusterSpec(
             fleet.name,
             nodes=len(usable),
             gpu=gpus[0],

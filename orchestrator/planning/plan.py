@@ -9,16 +9,16 @@ from pathlib import Path
 
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
-from orchestrator.models.cluster import Cluster, digest
+from orchestrator.models.cluster import ClusterSpec, digest
 from orchestrator.models.framework import Framework, Launch, Request, Source
 from orchestrator.models.recipe import Recipe
-from orchestrator.models.run import Gate, Job, Policy
+from orchestrator.models.run import FabricCheckOptions, Policy, RunSpec
 from orchestrator.models.validation import check_env
 from orchestrator.node.prepare import toy
 from orchestrator.planning import check_task, placement, sources, training_task
 from orchestrator.render.tasks import Task
 from orchestrator.store.home import home
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 # A recipe's thread count is meant for a server.
@@ -37,7 +37,7 @@ class Submission:
     data: str | None = None
     secrets: Sequence[str] = ()
     # None skips the fabric check.
-    gate: Gate | None = field(default_factory=Gate)
+    gate: FabricCheckOptions | None = field(default_factory=FabricCheckOptions)
     check_image: bool = True
     policy: Policy = field(default_factory=Policy)
     on_finish: str | None = field(default=None, repr=False)
@@ -53,7 +53,7 @@ class Plan:
     """All that a submit does. A dry run prints it, and a real one carries it out."""
 
     submission: Submission
-    run: Run
+    run: RunStore
     request: Request
     launch: Launch
     # These are empty for a local run.
@@ -65,9 +65,9 @@ class Plan:
         return list(self.job.sources.values())
 
     @property
-    def job(self) -> Job:
+    def job(self) -> RunSpec:
         submission, request = self.submission, self.request
-        return Job(
+        return RunSpec(
             launch=self.launch,
             nodes=request.nodes,
             gpus_per_node=request.gpus_per_node,
@@ -84,10 +84,10 @@ class Plan:
             check_image=submission.check_image,
         )
 
-    def training_task(self, cluster: Cluster) -> Task:
+    def training_task(self, cluster: ClusterSpec) -> Task:
         return training_task.task_for(cluster, self.image or "", self.job)
 
-    def files(self, cluster: Cluster | None) -> dict[str, str]:
+    def files(self, cluster: ClusterSpec | None) -> dict[str, str]:
         if cluster is None:
             return {}
         wanted = self.submission.gate
@@ -95,10 +95,10 @@ class Plan:
         return of_check | self.training_task(cluster).files
 
 
-def make_plan(submission: Submission, cluster: Cluster | None) -> Plan:
+def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
     recipe = submission.recipe
     stamp = f"{datetime.now():%m%d-%H%M}-{secrets.token_hex(2)}"
-    run = Run(f"{recipe.name}-{stamp}" if submission.name is None else submission.name)
+    run = RunStore(f"{recipe.name}-{stamp}" if submission.name is None else submission.name)
     hosts_cache = cluster.cache_dir if cluster else None
     cache_dir = hosts_cache or str(home() / "cache")
     trainer = framework(recipe.framework)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _ON_HOSTS = "host:"
 _FILE_NAME = re.compile(r".*\.(jsonl?|parquet|csv|tsv|txt)")
 # Reading weights through on every submit would take minutes; their size and time have to do.
-_LARGEST_HASHED_BYTES = 64 * 2**20
+_MAX_HASHED_BYTES = 64 * 2**20
 
 
 def resolve(text: str, flag: str, run_name: str, cache_dir: str | None) -> Source:
@@ -71,7 +71,7 @@ def files_in(path: Path, members: Sequence[str] = ()) -> dict[str, Path]:
 def fingerprint(path: Path, members: Sequence[str] = ()) -> str:
     def mark(file: Path) -> object:
         facts = file.stat()
-        if facts.st_size > _LARGEST_HASHED_BYTES:
+        if facts.st_size > _MAX_HASHED_BYTES:
             return facts.st_size, facts.st_mtime_ns
         return hashlib.sha256(file.read_bytes()).hexdigest()
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from orchestrator.errors import BadInput
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.models.recipe import Recipe
-from orchestrator.models.run import Job
+from orchestrator.models.run import RunSpec
 from orchestrator.models.validation import check_variable_name
 from orchestrator.planning import placement, sources
 from orchestrator.render.tasks import (
@@ -32,7 +32,7 @@ def secrets_from_shell(named: Sequence[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
-def choose_image(recipe: Recipe, cluster: Cluster, image: str | None) -> str:
+def choose_image(recipe: Recipe, cluster: ClusterSpec, image: str | None) -> str:
     own = recipe.image_for(cluster.gpu.target)
     if image is None and own is None:
         targets = list(recipe.image) if isinstance(recipe.image, dict) else recipe.gpu_targets
@@ -46,7 +46,7 @@ def choose_image(recipe: Recipe, cluster: Cluster, image: str | None) -> str:
     return str(own) if image is None else image
 
 
-def task_for(cluster: Cluster, image: str, job: Job) -> Task:
+def task_for(cluster: ClusterSpec, image: str, job: RunSpec) -> Task:
     folders = sources.host_folders(list(job.sources.values()))
     if job.launch.on_each_node:
         return render_nodes(cluster, image, job.env, job.secrets, folders, job.launch)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from orchestrator.clients.ssh.connection import Connections
 from orchestrator.errors import BadInput
 from orchestrator.hosts.checks import Findings
-from orchestrator.models.cluster import Cluster, Fleet, Host
+from orchestrator.models.cluster import ClusterSpec, Fleet, Host
 from orchestrator.planning import check_history
 from orchestrator.planning.placement import Placement, candidates, in_fleet_order
 from orchestrator.provision import host_check, inspection
@@ -18,16 +18,16 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Site:
+class Allocation:
     """The hosts that a task is about to get, as they are now, with a connection to each."""
 
-    cluster: Cluster
+    cluster: ClusterSpec
     connections: Connections
     findings: Findings
 
 
 @contextlib.contextmanager
-def examined(fleet: Fleet, cluster: Cluster, placement: Placement) -> Iterator[Site]:
+def allocate(fleet: Fleet, cluster: ClusterSpec, placement: Placement) -> Iterator[Allocation]:
     """Hosts reboot and links drop, so nothing is started on the strength of old facts.
 
     Where the fleet has more hosts than are needed, the healthy ones are taken.
@@ -59,10 +59,10 @@ def examined(fleet: Fleet, cluster: Cluster, placement: Placement) -> Iterator[S
         if not host_check.errors_in(findings):
             _require_registered_gpus(hosts[0], cluster)
         used = {host.name: connections[host.name] for host in hosts}
-        yield Site(replace(cluster, hosts=hosts), used, findings)
+        yield Allocation(replace(cluster, hosts=hosts), used, findings)
 
 
-def _require_registered_gpus(host: Host, cluster: Cluster) -> None:
+def _require_registered_gpus(host: Host, cluster: ClusterSpec) -> None:
     gpus = host.gpu_models
     if (gpus[0], len(gpus)) != (cluster.gpu, cluster.gpus_per_node):
         raise BadInput(

@@ -11,7 +11,7 @@ from orchestrator.clients.jobs.base import Jobs, JoinedNode
 from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.hosts.network import public_addresses
-from orchestrator.models.cluster import Cluster, Fleet
+from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.provision import (
     containers,
     dstack_runs,
@@ -26,7 +26,7 @@ from orchestrator.render.tasks import (
 )
 from orchestrator.runs import supervisor_process
 from orchestrator.store import generated
-from orchestrator.store.runs import Run, all_runs
+from orchestrator.store.runs import RunStore, all_runs
 from orchestrator.util.durations import format_duration
 from orchestrator.util.parallel import within
 from orchestrator.util.polling import Wait
@@ -43,7 +43,7 @@ _JOIN_SECONDS = 300
 def ready(
     dstack: "Dstack",
     fleet: Fleet,
-    cluster: Cluster,
+    cluster: ClusterSpec,
     task: Task,
     image: ReadyImage,
     values: Mapping[str, str],
@@ -57,7 +57,7 @@ def ready(
             way_in.close()
             _start_or_reuse(dstack, fleet, cluster, task, image, values)
             state = _wait_until_up(dstack, fleet, task.name)
-            jobs = way_in.enter_context(endpoints.door_of(dstack, fleet, state).opened())
+            jobs = way_in.enter_context(endpoints.endpoint_for(dstack, fleet, state).opened())
             _wait_for_nodes(dstack, fleet, cluster, task.name, jobs)
             return state, jobs
 
@@ -70,7 +70,7 @@ def ready(
 def _start_or_reuse(
     dstack: "Dstack",
     fleet: Fleet,
-    cluster: Cluster,
+    cluster: ClusterSpec,
     task: Task,
     image: ReadyImage,
     values: Mapping[str, str],
@@ -125,7 +125,7 @@ def _require_alive(dstack: "Dstack", state: "TaskState", fleet: Fleet) -> None:
 
 
 def _wait_for_nodes(
-    dstack: "Dstack", fleet: Fleet, cluster: Cluster, name: str, jobs: Jobs
+    dstack: "Dstack", fleet: Fleet, cluster: ClusterSpec, name: str, jobs: Jobs
 ) -> None:
     wait = Wait(_JOIN_SECONDS)
     nodes: list[JoinedNode] = []
@@ -147,7 +147,7 @@ def _wait_for_nodes(
     )
 
 
-def _warn_if_open(cluster: Cluster, jobs: RayJobs) -> None:
+def _warn_if_open(cluster: ClusterSpec, jobs: RayJobs) -> None:
     """Only the dashboard is on loopback: Ray's other ports listen on every address."""
     public = [address for host in cluster.hosts for address in public_addresses(host.facts)]
     if public and not jobs.wants_token:
@@ -166,12 +166,14 @@ def running_jobs(dstack: "Dstack", fleet: Fleet) -> list[str]:
     # Jobs end with the head. While it lives, it is asked, whatever became of the others.
     if containers.lost(replace(state, jobs=state.jobs[:1]), fleet.hosts):
         return []
-    with endpoints.door_of(dstack, fleet, state).opened() as jobs:
+    with endpoints.endpoint_for(dstack, fleet, state).opened() as jobs:
         return within(60, jobs.active_jobs)
 
 
-def runs_under_way(fleet: Fleet) -> list[Run]:
-    runs = [Run(each.name) for each in all_runs() if each.fleet == fleet.name and not each.is_over]
+def runs_under_way(fleet: Fleet) -> list[RunStore]:
+    runs = [
+        RunStore(each.name) for each in all_runs() if each.fleet == fleet.name and not each.is_over
+    ]
     return [run for run in runs if not supervisor_process.current(run).is_over]
 
 
@@ -221,5 +223,5 @@ def cancel_releases(fleet: Fleet) -> None:
     """Relieves the supervisors of ended runs of taking the cluster down."""
     for each in all_runs():
         if each.fleet == fleet.name and each.is_over and not each.released:
-            with Run(each.name).editing() as record:
+            with RunStore(each.name).editing() as record:
                 record.released = True

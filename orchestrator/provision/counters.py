@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator.clients.ssh.remote_call import Remote
 from orchestrator.models.cluster import Host
 from orchestrator.node.host import runtime
-from orchestrator.provision.allocations import Site
+from orchestrator.provision.allocations import Allocation
 from orchestrator.rccl.isolation import Counters
 from orchestrator.rccl.verdict import Judgement
 from orchestrator.util import parallel
@@ -15,15 +15,15 @@ log = logging.getLogger(__name__)
 _MAX_COUNTERS_NAMED = 3
 
 
-def read(site: Site) -> Counters:
+def read(allocation: Allocation) -> Counters:
     """A host that does not answer is left out."""
-    cluster = site.cluster
+    cluster = allocation.cluster
     if cluster.nodes == 1 or not cluster.uses_rdma:
         return {}
 
     def of_host(host: Host) -> dict[str, dict[str, int]]:
         netdevs = {nic.name: nic.netdev for nic in host.fabric.live_rails}
-        return Remote(site.connections[host.name]).call(runtime.error_counters, netdevs)
+        return Remote(allocation.connections[host.name]).call(runtime.error_counters, netdevs)
 
     found, failures = parallel.try_each({host.name: host for host in cluster.hosts}, of_host)
     for name, error in failures.items():
@@ -51,11 +51,11 @@ def describe_rises(before: Counters, after: Counters) -> list[str]:
     return lines
 
 
-def with_rises(judgement: Judgement, site: Site, before: Counters) -> Judgement:
+def with_rises(judgement: Judgement, allocation: Allocation, before: Counters) -> Judgement:
     """Rises are warnings, since congestion alone moves some of these counters."""
     if judgement.verdict != "pass":
         return judgement
-    lines = describe_rises(before, read(site))
+    lines = describe_rises(before, read(allocation))
     return replace(
         judgement, reasons=[*judgement.reasons, *lines], warnings=[*judgement.warnings, *lines]
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.errors import Failed, Unreachable
-from orchestrator.models.cluster import FIT_TAG, Cluster, Host
+from orchestrator.models.cluster import CONFIG_HASH_TAG, ClusterSpec, Host
 from orchestrator.node.startup import MISSING_GPUS_MESSAGE
 from orchestrator.provision import containers
 from orchestrator.provision.images import ReadyImage
@@ -16,7 +16,7 @@ from orchestrator.util.polling import Wait
 from orchestrator.util.text import last_lines
 
 if TYPE_CHECKING:
-    from orchestrator.clients.dstack.api import Dstack, Job, TaskState
+    from orchestrator.clients.dstack.api import Dstack, NodeState, TaskState
 
 log = logging.getLogger(__name__)
 _FREE_HOSTS_SECONDS = 45  # dstack frees a host a little after its last job ends
@@ -48,11 +48,11 @@ def active_training(dstack: "Dstack", fleet_name: str) -> "TaskState | None":
 
 
 def fits(state: "TaskState", task: Task, image: ReadyImage) -> bool:
-    same = state.tags.get(FIT_TAG) == task.fit and state.local_image == image.name
+    same = state.tags.get(CONFIG_HASH_TAG) == task.config_hash and state.local_image == image.name
     return same and state.status != "terminating"
 
 
-def start(dstack: "Dstack", task: Task, image: ReadyImage, cluster: Cluster) -> "TaskState":
+def start(dstack: "Dstack", task: Task, image: ReadyImage, cluster: ClusterSpec) -> "TaskState":
     containers.wait_for_exit(dstack, cluster.fleet_name, cluster.hosts)
     log.info("applying %s", task.path)
     for wait in Wait(_FREE_HOSTS_SECONDS, interval=1):
@@ -74,7 +74,7 @@ def start(dstack: "Dstack", task: Task, image: ReadyImage, cluster: Cluster) -> 
 
 
 def with_restarts(
-    dstack: "Dstack", name: str, cluster: Cluster, attempt: Callable[[], _Result]
+    dstack: "Dstack", name: str, cluster: ClusterSpec, attempt: Callable[[], _Result]
 ) -> _Result:
     """`attempt` starts the task and watches it."""
     restarts = 0
@@ -161,7 +161,7 @@ def host_of(hosts: Sequence[Host], hostname: str | None) -> Host | None:
     return next((host for host in hosts if host.login and host.login.hostname == hostname), None)
 
 
-def _first_failed(state: "TaskState") -> "Job":
+def _first_failed(state: "TaskState") -> "NodeState":
     return min(state.jobs, key=lambda job: (job.status != "failed", job.rank))
 
 

@@ -16,14 +16,14 @@ from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.provision import dstack_runs, dstack_server, inspection
 from orchestrator.render.tasks import DASHBOARD_PORT, RAY_TOKEN, ray_task_name, secret_name
 from orchestrator.store.fleets import require_fleet
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 
 if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack, TaskState
 
 
 @dataclass(frozen=True)
-class Door:
+class JobEndpoint:
     """All that it takes to reach a cluster's jobs, with no further question to dstack's server."""
 
     dstack: "Dstack"
@@ -52,15 +52,15 @@ class Door:
             yield NodeJobs(container)
 
 
-def door_of(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> Door:
+def endpoint_for(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> JobEndpoint:
     head = dstack_runs.host_of(fleet.hosts, state.jobs[0].hostname)
     if head is None or head.login is None or state.jobs[0].status != "running":
         raise Unreachable(
             f"the head of {state.name} is {state.jobs[0].status}", "clusterctl ray up"
         )
     if state.name != ray_task_name(fleet.name):
-        return Door(dstack, head.login, None)
-    return Door(dstack, head.login, dstack.secret(secret_name(fleet.name, RAY_TOKEN)) or "")
+        return JobEndpoint(dstack, head.login, None)
+    return JobEndpoint(dstack, head.login, dstack.secret(secret_name(fleet.name, RAY_TOKEN)) or "")
 
 
 def task_of_run(record: RunRecord) -> tuple["Dstack", Fleet, "TaskState"]:
@@ -72,12 +72,12 @@ def task_of_run(record: RunRecord) -> tuple["Dstack", Fleet, "TaskState"]:
     return dstack, fleet, state
 
 
-def door_of_run(record: RunRecord) -> Door:
-    return door_of(*task_of_run(record))
+def endpoint_for_run(record: RunRecord) -> JobEndpoint:
+    return endpoint_for(*task_of_run(record))
 
 
 def local_jobs(record: RunRecord) -> RayJobs:
-    run = Run(record.name)
+    run = RunStore(record.name)
     with contextlib.suppress(FileNotFoundError):
         if record.dashboard_port and is_alive(record.keeper):
             return RayJobs(record.dashboard_port, run.token_file.read_text())
@@ -89,4 +89,4 @@ def open_for_run(
 ) -> contextlib.AbstractContextManager[RayJobs]:
     if record.fleet is None:
         return contextlib.nullcontext(local_jobs(record))
-    return door_of_run(record).dashboard(preferred_port)
+    return endpoint_for_run(record).dashboard(preferred_port)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.diagnosis.causes import Diagnosis, diagnose_text
 from orchestrator.errors import Failed
-from orchestrator.models.cluster import Cluster, names_in_logs
+from orchestrator.models.cluster import ClusterSpec, names_in_logs
 from orchestrator.node.rccl.main import MEASURED_MESSAGE, READY_WAIT_SECONDS
 from orchestrator.planning import check_history
 from orchestrator.planning.check_task import CheckOptions, render
@@ -18,7 +18,7 @@ from orchestrator.provision import (
     images,
     trial_runner,
 )
-from orchestrator.provision.allocations import Site
+from orchestrator.provision.allocations import Allocation
 from orchestrator.rccl.parse import parse_output
 from orchestrator.rccl.report import CheckReport
 from orchestrator.rccl.verdict import Expectation, Judgement, judge
@@ -45,8 +45,10 @@ def diagnoses(text: str, judgement: Judgement, over_tcp: bool) -> list[Diagnosis
     return [each for each in found if each.rank not in idle and each.category not in said]
 
 
-def measure(dstack: "Dstack", site: Site, options: CheckOptions, force: bool) -> CheckReport:
-    cluster = site.cluster
+def measure(
+    dstack: "Dstack", allocation: Allocation, options: CheckOptions, force: bool
+) -> CheckReport:
+    cluster = allocation.cluster
     task = render(cluster, options)
     generated.write_generated(task.files, force)
     image = images.provide(dstack, cluster.hosts, task)
@@ -56,7 +58,7 @@ def measure(dstack: "Dstack", site: Site, options: CheckOptions, force: bool) ->
     # The user's own threshold replaces the comparison with earlier checks too.
     earlier = None if options.min_busbw else check_history.earlier_busbw(record)
     save_check(record)
-    counted = counters.read(site)
+    counted = counters.read(allocation)
 
     def attempt() -> tuple["TaskState", str]:
         running = dstack_runs.active(dstack, task.name)
@@ -70,18 +72,18 @@ def measure(dstack: "Dstack", site: Site, options: CheckOptions, force: bool) ->
             dstack_runs.start(dstack, task, image, cluster)
         return _wait_for_measurement(dstack, task.name, cluster, options)
 
-    with trial_runner.leased(site):
+    with trial_runner.leased(allocation):
         state, text = dstack_runs.with_restarts(dstack, task.name, cluster, attempt)
         write_whole(record.log_file, text)
         judgement = judge(parse_output(text), _expectation(dstack, state, text, cluster, options))
-        judgement = counters.with_rises(judgement, site, counted)
-        further = trial_runner.Rounds(site, dstack.user_key, options.time_limit)
-        inquiry = fault_isolation.Inquiry(
-            site, judgement, text, earlier, options.deep, bool(options.min_busbw)
+        judgement = counters.with_rises(judgement, allocation, counted)
+        further = trial_runner.TrialRunner(allocation, dstack.user_key, options.time_limit)
+        isolator = fault_isolation.FaultIsolator(
+            allocation, judgement, text, earlier, options.deep, bool(options.min_busbw)
         )
-        isolation = inquiry.run(None if state.is_over else further.measure)
+        isolation = isolator.run(None if state.is_over else further.measure)
     write_whole(record.log_file, text + "".join(further.transcript))
-    judgement = inquiry.conclude(isolation)
+    judgement = isolator.conclude(isolation)
     outcome = {key: getattr(judgement, key) for key in ("verdict", "busbw", "reasons", "bad_hosts")}
     save_check(record.model_copy(update=outcome))
     # The nodes are leaving by themselves, which dstack would take two more polls to notice.
@@ -94,14 +96,14 @@ def measure(dstack: "Dstack", site: Site, options: CheckOptions, force: bool) ->
         isolation,
         record.time,
         cluster.hosts,
-        site.findings,
+        allocation.findings,
         earlier,
         record.log_file,
     )
 
 
 def _expectation(
-    dstack: "Dstack", state: "TaskState", text: str, cluster: Cluster, options: CheckOptions
+    dstack: "Dstack", state: "TaskState", text: str, cluster: ClusterSpec, options: CheckOptions
 ) -> Expectation:
     measured = _MEASURED.search(text)
     doubts = []
@@ -121,7 +123,7 @@ def _expectation(
 
 
 def _wait_for_measurement(
-    dstack: "Dstack", name: str, cluster: Cluster, options: CheckOptions
+    dstack: "Dstack", name: str, cluster: ClusterSpec, options: CheckOptions
 ) -> tuple["TaskState", str]:
     # Longer than the nodes' own limits, which end with a better explanation.
     limit = dstack_runs.START_SECONDS + READY_WAIT_SECONDS + (options.time_limit or TCP_TIME_LIMIT)

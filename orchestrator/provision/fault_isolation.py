@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass, replace
 from functools import cache
 
-from orchestrator.models.cluster import Cluster, Host, names_in_logs
+from orchestrator.models.cluster import ClusterSpec, Host, names_in_logs
 from orchestrator.node.host.health import NicHealth
 from orchestrator.node.variables import selects_nic
 from orchestrator.provision import host_check, inspection
-from orchestrator.provision.allocations import Site
+from orchestrator.provision.allocations import Allocation
 from orchestrator.rccl import isolation
-from orchestrator.rccl.isolation import Case, Counters, Culprit, Isolation
+from orchestrator.rccl.isolation import Counters, Culprit, Isolation, IsolationOptions
 from orchestrator.rccl.parse import parse_output
 from orchestrator.rccl.threshold import cluster_threshold
 from orchestrator.rccl.trials import HEALTHY_SHARE, HEALTHY_SHARE_OVER_TCP, Measure
@@ -22,8 +22,8 @@ _NARROW_PASS = 1.05
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    site: Site
+class FaultIsolator:
+    allocation: Allocation
     judgement: Judgement
     log_text: str
     earlier_busbw: float | None
@@ -32,7 +32,7 @@ class Inquiry:
 
     @property
     def _share(self) -> float:
-        cluster = self.site.cluster
+        cluster = self.allocation.cluster
         return HEALTHY_SHARE if cluster.uses_rdma or cluster.nodes == 1 else HEALTHY_SHARE_OVER_TCP
 
     @property
@@ -44,7 +44,7 @@ class Inquiry:
 
     @property
     def _is_narrow_first_pass(self) -> bool:
-        found, cluster = self.judgement, self.site.cluster
+        found, cluster = self.judgement, self.allocation.cluster
         if found.verdict != "pass" or self.earlier_busbw or self.own_threshold:
             return False
         if not (found.busbw and found.threshold and cluster.nodes > 1 and cluster.uses_rdma):
@@ -56,13 +56,13 @@ class Inquiry:
     def _gpudirect_explains(self) -> bool:
         """Where no host has it, it explains no drop and no miss of the user's own threshold."""
         found = self.judgement
-        if len(found.gpudirect_off) == self.site.cluster.nodes:
+        if len(found.gpudirect_off) == self.allocation.cluster.nodes:
             return found.only_slow and not self.own_threshold
         return found.only_slow or self._has_dropped
 
     def run(self, measure: Measure | None) -> Isolation:
         """`measure` is None when the task's containers are gone."""
-        known, cluster = self._known_culprits(), self.site.cluster
+        known, cluster = self._known_culprits(), self.allocation.cluster
         failed = self.judgement.verdict == "fail"
         if measure is None or not (
             failed or self._has_dropped or self.deep or self._is_narrow_first_pass
@@ -82,7 +82,7 @@ class Inquiry:
             if failed and not self.own_threshold
             else None
         )
-        case = Case(
+        case = IsolationOptions(
             rails=_rails(cluster),
             gpus_per_host=cluster.gpus_per_node,
             fleet_failed=failed or self._has_dropped,
@@ -97,10 +97,10 @@ class Inquiry:
 
     def _known_culprits(self) -> list[Culprit]:
         """Those that the host checks and RCCL's own log name."""
-        cluster = self.site.cluster
+        cluster = self.allocation.cluster
         known = [
             Culprit(name, found.check, f"{name}: {found.message}", found.fix, found.device)
-            for name, found in host_check.errors_in(self.site.findings)
+            for name, found in host_check.errors_in(self.allocation.findings)
             if not found.shared
         ]
         if cluster.uses_rdma and cluster.nodes > 1:
@@ -118,9 +118,11 @@ class Inquiry:
         return known
 
     def _counters(self) -> Counters:
-        cluster = self.site.cluster
+        cluster = self.allocation.cluster
         before = {host.name: host.health.nics for host in cluster.hosts}
-        now, _ = inspection.survey(self.site.connections, cluster.cache_dir, cluster.checkpoint_dir)
+        now, _ = inspection.survey(
+            self.allocation.connections, cluster.cache_dir, cluster.checkpoint_dir
+        )
         return {
             host.name: {
                 nic.name: _risen(before[host.name].get(nic.name), host.health.nics[nic.name])
@@ -140,7 +142,7 @@ class Inquiry:
             ]
         between = [
             f"{name}: {finding.message}"
-            for name, finding in host_check.errors_in(self.site.findings)
+            for name, finding in host_check.errors_in(self.allocation.findings)
             if finding.shared
         ]
         if not (found.culprits or between or found.open_questions or self._has_dropped):
@@ -155,7 +157,7 @@ class Inquiry:
         )
 
 
-def _rails(cluster: Cluster) -> dict[str, list[str | None]]:
+def _rails(cluster: ClusterSpec) -> dict[str, list[str | None]]:
     """Rails are not tried one by one where the user has chosen the NICs."""
     usable = cluster.uses_rdma and "NCCL_IB_HCA" not in cluster.env
     return {host.name: _rails_in_use(host) if usable else [] for host in cluster.hosts}

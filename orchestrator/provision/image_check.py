@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.errors import Failed
-from orchestrator.models.cluster import Cluster, names_in_logs
+from orchestrator.models.cluster import ClusterSpec, names_in_logs
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Gate, RunRecord
+from orchestrator.models.run import FabricCheckOptions, RunRecord
 from orchestrator.planning.check_task import options_of
 from orchestrator.rccl.image import judge_image
 from orchestrator.render.node_bundle import NODE_PACKAGE
@@ -17,14 +17,16 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Proof:
+class ImageCheck:
     """A job, and what raises unless its output is good."""
 
     command: list[str]
     require: Callable[[str], None]
 
 
-def proof(cluster: Cluster, launch: Launch, gate: Gate | None) -> Proof:
+def image_check_for(
+    cluster: ClusterSpec, launch: Launch, gate: FabricCheckOptions | None
+) -> ImageCheck:
     names = names_in_logs(cluster.hosts)
     # With --skip-check the user has accepted the fabric as it is.
     threshold = options_of(gate).threshold(cluster) if gate else None
@@ -46,7 +48,7 @@ def proof(cluster: Cluster, launch: Launch, gate: Gate | None) -> Proof:
     backend = "nccl" if launch.on_gpus else "gloo"
     share_a_name = len({host.facts.hostname for host in cluster.hosts}) < len(cluster.hosts)
     module = f"{NODE_PACKAGE}.image_check"
-    return Proof(
+    return ImageCheck(
         [
             "python3",
             "-m",
@@ -60,11 +62,11 @@ def proof(cluster: Cluster, launch: Launch, gate: Gate | None) -> Proof:
     )
 
 
-def proved_by(record: RunRecord) -> str | None:
+def cached_image_check(record: RunRecord) -> str | None:
     """The run just before this one, if it shows that these same containers work.
 
     Containers are replaced when the image, a setting or a host changes. A fault calls for a new
-    proof too.
+    check too.
     """
     others = [r for r in all_runs() if r.cluster_id == record.cluster_id and r.name != record.name]
     last = max(others, key=lambda other: other.ended or other.created, default=None)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import Failed
-from orchestrator.models.cluster import Cluster, Fleet
-from orchestrator.models.run import Gate
+from orchestrator.models.cluster import ClusterSpec, Fleet
+from orchestrator.models.run import FabricCheckOptions
 from orchestrator.planning import check_history, placement
 from orchestrator.planning.check_task import options_of
 from orchestrator.planning.placement import Placement
 from orchestrator.provision import allocations, dstack_runs, fabric_check, host_check
-from orchestrator.provision.allocations import Site
+from orchestrator.provision.allocations import Allocation
 from orchestrator.rccl.report import CheckReport
 from orchestrator.render.tasks import training_task_names
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class GateClosed(Failed):
+class FabricCheckFailed(Failed):
     def __init__(self, report: CheckReport) -> None:
         judgement = report.judgement
         outcome = "failed" if judgement.verdict == "fail" else "was inconclusive"
@@ -37,41 +37,45 @@ class GateClosed(Failed):
         self.report = report
 
 
-def errors_at(site: Site, gate: Gate | None) -> bool:
-    return bool(host_check.errors_in(site.findings, with_fabric=gate is not None))
+def errors_at(allocation: Allocation, gate: FabricCheckOptions | None) -> bool:
+    return bool(host_check.errors_in(allocation.findings, with_fabric=gate is not None))
 
 
 @contextlib.contextmanager
-def passed(
+def checked_hosts(
     dstack: "Dstack",
     fleet: Fleet,
-    cluster: Cluster,
+    cluster: ClusterSpec,
     where: Placement,
-    gate: Gate | None,
-    require: Callable[[Site], None],
+    gate: FabricCheckOptions | None,
+    require: Callable[[Allocation], None],
     force: bool,
     measure_anew: bool = False,
-) -> Iterator[Site]:
+) -> Iterator[Allocation]:
     """`require` may refuse the hosts before they are measured. No job may be using the GPUs."""
     while True:
-        with allocations.examined(fleet, cluster, where) as site:
-            host_check.require_usable(site.findings, with_fabric=gate is not None)
-            require(site)
-            report = _measure(dstack, site, gate, force, measure_anew)
+        with allocations.allocate(fleet, cluster, where) as allocation:
+            host_check.require_usable(allocation.findings, with_fabric=gate is not None)
+            require(allocation)
+            report = _measure(dstack, allocation, gate, force, measure_anew)
             if report is None or report.judgement.verdict == "pass":
-                yield site
+                yield allocation
                 return
         bad = report.judgement.bad_hosts
         if not bad or len(placement.candidates(fleet, where)) - len(bad) < cluster.nodes:
-            raise GateClosed(report)
+            raise FabricCheckFailed(report)
         log.warning("%s; trying again without %s", report.judgement.reasons[0], ", ".join(bad))
         where = replace(where, exclude=[*where.exclude, *bad])
 
 
 def _measure(
-    dstack: "Dstack", site: Site, gate: Gate | None, force: bool, anew: bool
+    dstack: "Dstack",
+    allocation: Allocation,
+    gate: FabricCheckOptions | None,
+    force: bool,
+    anew: bool,
 ) -> CheckReport | None:
-    cluster = site.cluster
+    cluster = allocation.cluster
     if gate is None:
         log.warning("the fabric is not checked (--skip-check)")
         return None
@@ -81,7 +85,7 @@ def _measure(
     if not anew and check_history.has_recent_pass(cluster, options_of(gate).threshold(cluster)):
         return None
     dstack_runs.stop(dstack, training_task_names(cluster.fleet_name))
-    report = fabric_check.measure(dstack, site, options_of(gate), force)
+    report = fabric_check.measure(dstack, allocation, options_of(gate), force)
     if report.judgement.verdict == "pass":
         log.info("the fabric passed: %s", report.judgement.reasons[0])
         for warning in report.judgement.warnings:

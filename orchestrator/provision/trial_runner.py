@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.node.rccl.main import LEASE_SECONDS
 from orchestrator.provision import inspection
-from orchestrator.provision.allocations import Site
+from orchestrator.provision.allocations import Allocation
 from orchestrator.rccl.saved_log import TRIAL_HEADING
 from orchestrator.rccl.trials import Result, Trial, read_result
 from orchestrator.render.tasks import MEASURE_SCRIPT, lease_path
@@ -24,13 +24,13 @@ _OVERHEAD_SECONDS = 120
 
 
 @contextlib.contextmanager
-def leased(site: Site) -> Iterator[None]:
+def leased(allocation: Allocation) -> Iterator[None]:
     """Meanwhile the task stays up after its own run. Any host may get to be its node 0."""
-    path, done = lease_path(site.cluster), threading.Event()
+    path, done = lease_path(allocation.cluster), threading.Event()
 
     def everywhere(*argv: str) -> None:
         parallel.try_each(
-            site.connections, lambda each: inspection.as_root(each, *argv), seconds=10
+            allocation.connections, lambda each: inspection.as_root(each, *argv), seconds=10
         )
 
     def renew() -> None:
@@ -47,10 +47,10 @@ def leased(site: Site) -> Iterator[None]:
         everywhere("rm", "-f", path)
 
 
-class Rounds:
-    def __init__(self, site: Site, container_key: str, time_limit: int | None) -> None:
-        self._site, self._key, self._time_limit = site, container_key, time_limit
-        self._addresses = {host.name: host.address for host in site.cluster.hosts}
+class TrialRunner:
+    def __init__(self, allocation: Allocation, container_key: str, time_limit: int | None) -> None:
+        self._allocation, self._key, self._time_limit = allocation, container_key, time_limit
+        self._addresses = {host.name: host.address for host in allocation.cluster.hosts}
         # A second clusterctl may take over the same containers.
         self._prefix, self._numbers = secrets.token_hex(3), itertools.count(1)
         self.transcript: list[str] = []
@@ -67,7 +67,7 @@ class Rounds:
         ]
 
     def _run(self, trial: Trial) -> Result:
-        cluster = self._site.cluster
+        cluster = self._allocation.cluster
         over_tcp = len(trial.hosts) > 1 and not cluster.uses_rdma
         size = "1G" if trial.nics or over_tcp else "8G"
         limit = self._time_limit or (_TCP_TIME_LIMIT if over_tcp else _RDMA_TIME_LIMIT)
@@ -78,7 +78,7 @@ class Rounds:
             f"--time-limit={limit}",
             f"--arguments=-b {size} -e {size} -f 2 -g 1 -w 2 -n 5 -c 1",
         ]
-        host = self._site.connections[trial.hosts[0]]
+        host = self._allocation.connections[trial.hosts[0]]
         with host.into_container(JOB_SSH_PORT, self._key) as container:
             done = container.run(*command, timeout=limit + _OVERHEAD_SECONDS)
         text = done.stderr + done.stdout

@@ -45,7 +45,7 @@ class Isolation:
 
 
 @dataclass(frozen=True)
-class Case:
+class IsolationOptions:
     rails: Rails
     gpus_per_host: int
     fleet_failed: bool
@@ -82,12 +82,16 @@ def _beside(result: Result, others: str, usual: float | None) -> str:
     return f"; {others} {usual:.4g}" if result.fault == "slow" and usual else ""
 
 
-def isolate(case: Case, measure: Measure, counters: Callable[[], Counters]) -> Isolation:
+def isolate(
+    case: IsolationOptions, measure: Measure, counters: Callable[[], Counters]
+) -> Isolation:
     return _Search(case, measure, counters).run()
 
 
 class _Search:
-    def __init__(self, case: Case, measure: Measure, counters: Callable[[], Counters]) -> None:
+    def __init__(
+        self, case: IsolationOptions, measure: Measure, counters: Callable[[], Counters]
+    ) -> None:
         self._case, self._measure, self._counters = case, measure, counters
         self._found = Isolation()
 

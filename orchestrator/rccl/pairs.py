@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from orchestrator.rccl.trials import HEALTHY_SHARE, Measure, Result, Trial, mark_slow
 
-_MOST_ROUNDS = 6
-_MOST_ROUNDS_WITH_NO_PASS = 3
+_MAX_ROUNDS = 6
+_MAX_ROUNDS_WITH_NO_PASS = 3
 
 
 @dataclass
@@ -34,9 +34,9 @@ def search_pairs(
     """`fleet_failed` says that a run of all of these hosts together did."""
     search = PairSearch(undecided=list(hosts))
     measured: list[Result] = []
-    for number in range(1, _MOST_ROUNDS + 1):
+    for number in range(1, _MAX_ROUNDS + 1):
         trials = _next_round(search)
-        if not trials or (number > _MOST_ROUNDS_WITH_NO_PASS and not search.cleared):
+        if not trials or (number > _MAX_ROUNDS_WITH_NO_PASS and not search.cleared):
             break
         measured += measure(f"pairs, round {number}", trials)
         earlier = search.blamed_in_round

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.models.gpus import GpuModel
 from orchestrator.node.host.fabric import cluster_interface
 
@@ -38,7 +38,7 @@ def log_threshold(gpu: GpuModel, ranks: int | None, nodes: int | None) -> Thresh
     return replace(found, source=f"{found.source} (assumed: a log does not show the links)")
 
 
-def cluster_threshold(cluster: Cluster) -> Threshold | None:
+def cluster_threshold(cluster: ClusterSpec) -> Threshold | None:
     mark = _amd_mark(cluster.gpu, cluster.gpus_per_node)
     if cluster.nodes == 1:
         return mark
@@ -94,7 +94,7 @@ def _share_of_links(count: int, rate_gbps: float) -> Threshold:
     )
 
 
-def _tcp_limit(cluster: Cluster) -> Threshold | None:
+def _tcp_limit(cluster: ClusterSpec) -> Threshold | None:
     interfaces = [cluster_interface(host.facts, host.address) for host in cluster.hosts]
     gbps = max((each.speed_mbps or 0 for each in interfaces if each), default=0) / 1000
     if not gbps:

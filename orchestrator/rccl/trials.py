@@ -7,7 +7,7 @@ from typing import Literal
 
 from orchestrator.rccl.parse import parse_output
 
-Fault = Literal["slow", "hang", "wrong", "tcp", "error"]
+TrialOutcome = Literal["slow", "hang", "wrong", "tcp", "error"]
 # One lost rail of eight leaves 87.5%, and 92% is four deviations of a 2% noise.
 HEALTHY_SHARE = 0.92
 HEALTHY_SHARE_OVER_TCP = 0.6
@@ -24,7 +24,7 @@ class Trial:
 class Result:
     trial: Trial
     busbw: float | None
-    fault: Fault | None = None
+    fault: TrialOutcome | None = None
     detail: str = ""
 
 

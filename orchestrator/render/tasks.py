@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.models.cluster import FIT_TAG, Cluster, digest, outermost
+from orchestrator.models.cluster import CONFIG_HASH_TAG, ClusterSpec, digest, outermost
 from orchestrator.models.framework import Launch
 from orchestrator.models.validation import check_image
 from orchestrator.node.host.fabric import HOST_MOUNT
@@ -63,7 +63,7 @@ class Task:
     path: str
     # The task's file and its scripts, by path from the working folder.
     files: dict[str, str]
-    fit: str
+    config_hash: str
     image: str
     # The programs that the image must have, and the packages that bring each.
     programs: dict[str, list[str]]
@@ -91,12 +91,12 @@ def secret_name(fleet_name: str, variable: str) -> str:
     return f"clusterctl_{fleet_name.replace('-', '_')}__{variable}"
 
 
-def lease_path(cluster: Cluster) -> str:
+def lease_path(cluster: ClusterSpec) -> str:
     return f"{cluster.cache_dir}/{check_task_name(cluster.fleet_name)}.lease"
 
 
 def render_check(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     image: str | None = None,
     binary: str | None = None,
     time_limit: int | None = None,
@@ -123,7 +123,7 @@ def render_check(
 
 
 def render_ray(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     image: str,
     env: Mapping[str, str],
     secrets: Sequence[str] = (),
@@ -148,7 +148,7 @@ def render_ray(
 
 
 def render_nodes(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     image: str,
     env: Mapping[str, str],
     secrets: Sequence[str],
@@ -173,7 +173,7 @@ def render_nodes(
 
 
 def _render(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     *,
     name: str,
     purpose: str,
@@ -222,22 +222,22 @@ def _render(
     scripts = program_files({*node_programs, *named})
     # Without the job and the secrets, so that the next job can reuse the containers, also from a
     # shell without HF_TOKEN.
-    fit = digest([config, scripts, [host.fingerprint for host in cluster.hosts]])
+    config_hash = digest([config, scripts, [host.fingerprint for host in cluster.hosts]])
     config["env"] |= {
         variable: f"${{{{ secrets.{secret_name(cluster.fleet_name, variable)} }}}}"
         for variable in secrets
     }
     config["env"] |= {variable: literal(value) for variable, value in (job or {}).items()}
-    config["tags"] = {FIT_TAG: fit}
+    config["tags"] = {CONFIG_HASH_TAG: config_hash}
     path = f"tasks/{name}.dstack.yml"
     heading = f"Written by clusterctl. It also works with `dstack apply -f {path}`."
     text = to_yaml(heading, config, {**_REMARKS, "files": purpose})
     files = {f"tasks/{NODE_PACKAGE}/{name}/{file}": script for file, script in scripts.items()}
     needed = {"sshd": ["openssh-server"], **(programs or {})}
-    return Task(name, path, {path: text, **files}, fit, image, needed)
+    return Task(name, path, {path: text, **files}, config_hash, image, needed)
 
 
-def _gpu_requirement(cluster: Cluster) -> str:
+def _gpu_requirement(cluster: ClusterSpec) -> str:
     """Where amd-smi gave dstack a generic name, only the vendor and the count can be asked for."""
     name = cluster.gpu.name if cluster.dstack_gpu_name in (None, cluster.gpu.name) else "amd"
     return f"{name}:{cluster.gpus_per_node}"

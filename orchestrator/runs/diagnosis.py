@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.diagnosis.causes import Diagnosis, diagnose
 from orchestrator.models.cluster import names_in_logs
 from orchestrator.store.fleets import all_fleets
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 from orchestrator.util.text import blocks_of_file, blocks_of_text
 
 
@@ -23,7 +23,7 @@ def of_file(path: Path) -> list[Diagnosis]:
     return diagnose(_blocks(path))
 
 
-def of_last_attempt(run: Run, reason: str) -> list[Diagnosis]:
+def of_last_attempt(run: RunStore, reason: str) -> list[Diagnosis]:
     """From the trainer's log, or those of the steps before it. Earlier attempts were mended."""
     record = run.read()
     offset = record.history[-1].log_offset if record.history else 0
@@ -43,7 +43,7 @@ def _count_lines(path: Path, end: int) -> int:
         return sum(file.read(min(2**20, end - at)).count(b"\n") for at in range(0, end, 2**20))
 
 
-def of_run(run: Run) -> list[Diagnosis]:
+def of_run(run: RunStore) -> list[Diagnosis]:
     record = run.read()
     found = of_last_attempt(run, record.reason or "")
     if record.state in ("succeeded", "stopped"):

@@ -73,7 +73,7 @@ class Progress:
         left = max(self.total_steps - (self.step or 0), 0) * statistics.mean(self._seconds)
         return left if math.isfinite(left) else None
 
-    def figures(self) -> dict[str, object]:
+    def metrics(self) -> dict[str, object]:
         """As the run's record names them."""
         steps = [
             n

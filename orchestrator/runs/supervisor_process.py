@@ -9,7 +9,7 @@ from orchestrator.clients.processes import held_back, is_alive, start_detached
 from orchestrator.errors import BadInput
 from orchestrator.models.run import RunRecord
 from orchestrator.store.home import home
-from orchestrator.store.runs import Run, all_runs, run_names
+from orchestrator.store.runs import RunStore, all_runs, run_names
 from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
@@ -17,17 +17,17 @@ STAND_BY = "--stand-by"
 _FIRST_LOOK_SECONDS, _LEAVING_SECONDS = 40, 30
 
 
-def _process(run: Run, *flags: str) -> tuple[list[str], dict[str, str]]:
+def _process(run: RunStore, *flags: str) -> tuple[list[str], dict[str, str]]:
     command = [sys.executable, "-m", "orchestrator.supervisor", run.name, *flags]
     return command, {**os.environ, "CLUSTERCTL_HOME": str(home())}
 
 
-def start(run: Run) -> None:
+def start(run: RunStore) -> None:
     """Harmless when there is one already: the second finds the run's lock taken, and leaves."""
     start_detached(*_process(run), run.supervisor_log_file)
 
 
-def standing_by(run: Run) -> contextlib.AbstractContextManager[None]:
+def standing_by(run: RunStore) -> contextlib.AbstractContextManager[None]:
     """A supervisor that does its slow imports meanwhile, and then takes the run if there is one."""
     return held_back(*_process(run, STAND_BY))
 
@@ -37,7 +37,7 @@ def is_orphan(record: RunRecord) -> bool:
 
 
 def adopt_orphans() -> None:
-    for run in map(Run, run_names()):
+    for run in map(RunStore, run_names()):
         # A damaged record must not stop commands that have nothing to do with it.
         with contextlib.suppress(BadInput):
             record = run.read()
@@ -47,7 +47,7 @@ def adopt_orphans() -> None:
                 start(run)
 
 
-def current(run: Run) -> RunRecord:
+def current(run: RunStore) -> RunRecord:
     """The record, once a supervisor that has just adopted the run has looked at the job."""
     for _ in Wait(_FIRST_LOOK_SECONDS, interval=0.1):
         record = run.read()
@@ -59,7 +59,7 @@ def current(run: Run) -> RunRecord:
     return record
 
 
-def see_off(fleet: str) -> None:
+def wait_for_exit(fleet: str) -> None:
     """Waits for the supervisors of a fleet that is down. They leave by themselves."""
     staying = [record for record in all_runs() if record.fleet == fleet]
     for wait in Wait(_LEAVING_SECONDS, interval=0.1):

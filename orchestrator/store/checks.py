@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from orchestrator.store.home import home, load_record, save_record
 
-_MOST_READ = 200
+_MAX_READ = 200
 
 
 class CheckRecord(BaseModel):
@@ -39,5 +39,5 @@ def save_check(check: CheckRecord) -> None:
 
 def recent_checks(fleet_name: str) -> list[CheckRecord]:
     """Newest first."""
-    paths = sorted(_folder(fleet_name).glob("*.json"), reverse=True)[:_MOST_READ]
+    paths = sorted(_folder(fleet_name).glob("*.json"), reverse=True)[:_MAX_READ]
     return [check for path in paths if (check := load_record(path, CheckRecord))]

@@ -1,4 +1,4 @@
-"""Run records and logs. `Run` owns every path of a run."""
+"""Run records and logs. `RunStore` owns every path of a run."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 @dataclass(frozen=True)
-class Run:
+class RunStore:
     name: str
 
     @property
@@ -126,14 +126,16 @@ def run_names() -> list[str]:
 
 def all_runs() -> list[RunRecord]:
     """Oldest first."""
-    return sorted((Run(name).read() for name in run_names()), key=lambda record: record.created)
+    return sorted(
+        (RunStore(name).read() for name in run_names()), key=lambda record: record.created
+    )
 
 
-def find_run(name: str | None) -> Run:
+def find_run(name: str | None) -> RunStore:
     """With no name, the newest run."""
     names = [record.name for record in all_runs()]
     if not names:
         raise BadInput("there are no runs yet", "clusterctl submit ppo-gsm8k")
     if name is not None and name not in names:
         raise BadInput(f"there is no run '{name}'", choices_hint(name, names[-10:]))
-    return Run(name or names[-1])
+    return RunStore(name or names[-1])

@@ -14,21 +14,21 @@ from collections.abc import Iterator
 from orchestrator.errors import BadInput
 from orchestrator.runs.supervisor_process import STAND_BY
 from orchestrator.store.home import sole_holder
-from orchestrator.store.runs import Run, run_names
+from orchestrator.store.runs import RunStore, run_names
 from orchestrator.supervisor import cleanup
-from orchestrator.supervisor.backend import Ground
+from orchestrator.supervisor.backend import Backend
 from orchestrator.supervisor.errors import Interrupted
 from orchestrator.supervisor.events import MessagesHandler
-from orchestrator.supervisor.fleet_backend import OnFleet
-from orchestrator.supervisor.local_backend import OnThisMachine
+from orchestrator.supervisor.fleet_backend import FleetBackend
+from orchestrator.supervisor.local_backend import LocalBackend
 from orchestrator.supervisor.supervisor import Supervisor
 
 log = logging.getLogger("orchestrator")
-_MOST_SURPRISES = 10
+_MAX_CRASHES = 10
 
 
 @contextlib.contextmanager
-def _until_stopped(run: Run) -> Iterator[None]:
+def _until_stopped(run: RunStore) -> Iterator[None]:
     """Breaks into any wait, however deep, once a command has stopped or ended the run."""
     done = threading.Event()
 
@@ -53,41 +53,41 @@ def _until_stopped(run: Run) -> Iterator[None]:
             done.set()
 
 
-def _supervise(run: Run, ground: Ground) -> None:
-    supervisor = Supervisor(run, ground)
+def _supervise(run: RunStore, backend: Backend) -> None:
+    supervisor = Supervisor(run, backend)
     while (record := run.read()).needs_supervisor:
         if record.is_over:
-            supervisor.caught_up()
-            ground.close()
-            cleanup.wind_up(run, ground)
+            supervisor.mark_attached()
+            backend.close()
+            cleanup.clean_up(run, backend)
         elif record.stop_requested:
             supervisor.stop()
         else:
             with _until_stopped(run):
-                supervisor.carry_on()
+                supervisor.supervise()
 
 
-def main(run: Run) -> None:
+def main(run: RunStore) -> None:
     log.handlers, log.propagate = [MessagesHandler(run)], False
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     # The files of a restart are written here, and never over the user's.
     os.chdir(run.folder)
     with sole_holder(run.supervisor_lock_file) as is_sole:
-        for _ in range(_MOST_SURPRISES if is_sole else 0):
-            ground: Ground = OnFleet(run) if run.read().fleet else OnThisMachine(run)
+        for _ in range(_MAX_CRASHES if is_sole else 0):
+            backend: Backend = FleetBackend(run) if run.read().fleet else LocalBackend(run)
             try:
-                _supervise(run, ground)
+                _supervise(run, backend)
                 return
             except Exception as error:  # the job is left alone, and taken up again from its record
                 traceback.print_exc()
                 log.warning("the supervisor tripped: %s; see %s", error, run.supervisor_log_file)
                 time.sleep(5)
             finally:
-                ground.close()
+                backend.close()
 
 
-def _stand_by(run: Run) -> None:
+def _stand_by(run: RunStore) -> None:
     for slow in ("orchestrator.clients.dstack", "aiohttp"):
         importlib.import_module(slow)
     sys.stdin.read()
@@ -100,5 +100,5 @@ def _stand_by(run: Run) -> None:
 
 if __name__ == "__main__":
     if STAND_BY in sys.argv[2:]:
-        _stand_by(Run(sys.argv[1]))
-    main(Run(sys.argv[1]))
+        _stand_by(RunStore(sys.argv[1]))
+    main(RunStore(sys.argv[1]))

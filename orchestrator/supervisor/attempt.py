@@ -16,11 +16,11 @@ from orchestrator.models.run import now
 from orchestrator.provision import dstack_runs
 from orchestrator.runs import checkpoints
 from orchestrator.runs.progress import LogReader, Progress
-from orchestrator.store.runs import Run, write_log_at
-from orchestrator.supervisor.backend import Ground
-from orchestrator.supervisor.errors import Fault, GiveUp
-from orchestrator.supervisor.events import note
-from orchestrator.supervisor.hang_timeout import HangLimit
+from orchestrator.store.runs import RunStore, write_log_at
+from orchestrator.supervisor.backend import Backend
+from orchestrator.supervisor.errors import AttemptFailed, FatalError
+from orchestrator.supervisor.events import record_event
+from orchestrator.supervisor.hang_timeout import HangTimeout
 from orchestrator.util.durations import format_duration
 from orchestrator.util.parallel import within
 from orchestrator.util.polling import Wait
@@ -35,14 +35,14 @@ _PRUNE_SECONDS = 300
 _PREPARATION_IN_STARTUPS = 6
 
 
-class Watch:
-    def __init__(self, run: Run, ground: Ground, caught_up: Callable[[], None]) -> None:
-        self._run, self._ground, self._caught_up = run, ground, caught_up
+class AttemptMonitor:
+    def __init__(self, run: RunStore, backend: Backend, mark_attached: Callable[[], None]) -> None:
+        self._run, self._backend, self._mark_attached = run, backend, mark_attached
         record = run.read()
         self._attempt, self._launch = record.history[-1], record.job.launch
         self._framework = framework(record.framework)
         self._progress = Progress(self._framework, self._launch.total_steps)
-        self._limit = HangLimit(record.policy, self._launch)
+        self._limit = HangTimeout(record.policy, self._launch)
         self._reader = LogReader(run.log_file)
         # Earlier attempts teach the pace, and this one's own lines are judged.
         for line in self._reader.new_lines(until=self._attempt.log_offset):
@@ -53,7 +53,7 @@ class Watch:
         self._wants_pruning, self._pruned = False, time.monotonic()
 
     def to_the_end(self) -> JobState:
-        """Raises a Fault, or GiveUp, when the job does not get to an end of its own."""
+        """Raises AttemptFailed or FatalError when the job does not get to an end of its own."""
         if self._run.read().prepared_on != self._run.read().cluster_id:
             self._prepare()
         attempt = self._attempt
@@ -72,7 +72,7 @@ class Watch:
         return job
 
     def _prepare(self) -> None:
-        run, wait, proof = self._run, Wait(None), self._ground.proof()
+        run, wait, image_check = self._run, Wait(None), self._backend.image_check()
         prepare_id = f"{self._attempt.job_id}.prepare"
 
         limit = _PREPARATION_IN_STARTUPS * run.read().policy.startup_timeout
@@ -80,7 +80,9 @@ class Watch:
         def say(message: str) -> None:
             wait.report(message)
             if wait.elapsed > limit:
-                raise Fault("hang", f"preparing the nodes has taken over {format_duration(limit)}")
+                raise AttemptFailed(
+                    "hang", f"preparing the nodes has taken over {format_duration(limit)}"
+                )
 
         def meanwhile(jobs: Jobs) -> None:
             _send_once(jobs, prepare_id, self._launch.prepare)
@@ -92,10 +94,10 @@ class Watch:
 
         for file in (run.image_log_file, run.prepare_log_file):
             file.write_bytes(b"")
-        if proof:
-            proof_id = f"{self._attempt.job_id}.image-check"
-            self._follow(proof_id, proof.command, run.image_log_file, 0, meanwhile)
-            proof.require(strip_colours(read_text(run.image_log_file)))
+        if image_check:
+            check_id = f"{self._attempt.job_id}.image-check"
+            self._follow(check_id, image_check.command, run.image_log_file, 0, meanwhile)
+            image_check.require(strip_colours(read_text(run.image_log_file)))
         job = self._follow(prepare_id, self._launch.prepare, run.prepare_log_file, 0, report)
         if job.status != "succeeded":
             raise Failed(_explain_preparation(run, job), f"see {run.prepare_log_file}")
@@ -112,9 +114,9 @@ class Watch:
     ) -> JobState:
         heard = listening = time.monotonic()
         while True:
-            self._ground.raise_if_broken(time.monotonic() - heard, time.monotonic() - listening)
+            self._backend.raise_if_broken(time.monotonic() - heard, time.monotonic() - listening)
             try:
-                jobs = self._ground.jobs()
+                jobs = self._backend.jobs()
                 if not sent:
                     is_trainer = job_id == self._attempt.job_id
                     _send_once(jobs, job_id, command, self._launch if is_trainer else None)
@@ -127,17 +129,17 @@ class Watch:
                     while not (job := self._probe(jobs, job_id)).is_over:
                         heard = listening = time.monotonic()
                         each_probe(jobs)
-                        self._caught_up()
-                        self._ground.raise_if_broken(0, 0)
+                        self._mark_attached()
+                        self._backend.raise_if_broken(0, 0)
                         time.sleep(0.5)
                 receive(0, within(_WHOLE_LOG_SECONDS, functools.partial(jobs.log, job_id)))
                 return job
             except Unreachable as error:
-                self._ground.disconnect()
+                self._backend.disconnect()
                 listening = listening if isinstance(error, NotListening) else time.monotonic()
                 if time.monotonic() - heard > _OUTAGE_WORTH_TELLING_SECONDS:
                     self._set_contact(error)
-                    self._caught_up()
+                    self._mark_attached()
                 time.sleep(1)
 
     def _probe(self, jobs: Jobs, job_id: str) -> JobState:
@@ -146,13 +148,13 @@ class Watch:
                 self._set_contact(None)
                 return job
             time.sleep(1)
-        raise Fault("cluster", f"the job is lost: the cluster does not know {job_id}")
+        raise AttemptFailed("cluster", f"the job is lost: the cluster does not know {job_id}")
 
     def _set_contact(self, trouble: Unreachable | None) -> None:
         if self._run.read().out_of_contact != bool(trouble):
             self._run.update(out_of_contact=bool(trouble))
             message = f"the cluster cannot be reached, and the job is left alone: {trouble}"
-            note(
+            record_event(
                 self._run,
                 "contact" if trouble else "reconnected",
                 message if trouble else "the cluster answers again",
@@ -166,7 +168,7 @@ class Watch:
             start = (
                 f"from step {attempt.resumed_from}" if attempt.resumed_from else "from the start"
             )
-            note(self._run, "sent", f"the trainer was sent, to train {start}")
+            record_event(self._run, "sent", f"the trainer was sent, to train {start}")
         self.read_log()
         if self._overdue():
             # The stream may be what has stalled.
@@ -175,7 +177,9 @@ class Watch:
             self.read_log()
             if limit := self._overdue():
                 what = "no first step" if self._is_starting else f"no step after {attempt.step}"
-                raise Fault("hang", f"the trainer hangs: {what} within {format_duration(limit)}")
+                raise AttemptFailed(
+                    "hang", f"the trainer hangs: {what} within {format_duration(limit)}"
+                )
         if self._wants_pruning and not (self._pruner and self._pruner.is_alive()):
             self._wants_pruning, self._pruned = False, time.monotonic()
             self._pruner = threading.Thread(target=self._prune, daemon=True)
@@ -194,15 +198,15 @@ class Watch:
         return limit if idle > limit else None
 
     def read_log(self, to_the_end: bool = False) -> None:
-        before = self._progress.figures()
+        before = self._progress.metrics()
         for line in self._reader.new_lines(to_the_end):
             said = self._framework.read_resume(line)
             if said is not None and self._is_starting:
                 self._require_continuation(said, f"says that it starts from step {said}")
             if step := self._progress.read(line):
                 self._take_step(step)
-        if (figures := self._progress.figures()) != before:
-            self._save(**figures)
+        if (metrics := self._progress.metrics()) != before:
+            self._save(**metrics)
 
     def _take_step(self, step: Step) -> None:
         attempt = self._attempt
@@ -211,7 +215,7 @@ class Watch:
         if start and self._is_starting and (step.number != start or step.validation is None):
             self._require_continuation(min(step.number - 1, start), f"reports step {step.number}")
             if not step.partial:
-                note(self._run, "resumed", f"training has continued from step {start}")
+                record_event(self._run, "resumed", f"training has continued from step {start}")
         # Some trainers report a step before they save it, and some also save when an epoch ends.
         every = self._launch.save_every
         is_due = (
@@ -227,7 +231,7 @@ class Watch:
     def _require_continuation(self, start: int, evidence: str) -> None:
         wanted = self._attempt.resumed_from
         if wanted and start != wanted:
-            raise GiveUp(
+            raise FatalError(
                 f"the trainer was told to continue from step {wanted} and {evidence}, so it was "
                 "stopped before it could overwrite a checkpoint"
             )
@@ -236,12 +240,12 @@ class Watch:
         self._run.update(history=[*self._run.read().history[:-1], self._attempt], **changes)
 
     def _prune(self) -> None:
-        self._wants_pruning |= not prune(self._run, self._ground)
+        self._wants_pruning |= not prune(self._run, self._backend)
 
 
-def prune(run: Run, ground: Ground, only_look: bool = False) -> bool:
+def prune(run: RunStore, backend: Backend, only_look: bool = False) -> bool:
     """False when a host is away, so that it has to be done later."""
-    disks, keep = ground.disks(), 0 if only_look else run.read().policy.keep_checkpoints
+    disks, keep = backend.disks(), 0 if only_look else run.read().policy.keep_checkpoints
     try:
         newest = checkpoints.prune(disks, run.read(), keep) if disks is not None else None
     except ClusterctlError as error:
@@ -268,7 +272,7 @@ def _write_from(file: Path, start: int, offset: int, data: bytes) -> None:
     write_log_at(file, start + offset, data)
 
 
-def _explain_preparation(run: Run, job: JobState) -> str:
+def _explain_preparation(run: RunStore, job: JobState) -> str:
     text = strip_colours(read_text(run.prepare_log_file))
     errors = re.findall(r"clusterctl: error: (.*)", text)
     return (

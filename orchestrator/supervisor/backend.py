@@ -4,13 +4,13 @@ from typing import Protocol
 
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.models.framework import Checkpoint
-from orchestrator.provision.image_check import Proof
+from orchestrator.provision.image_check import ImageCheck
 from orchestrator.runs import checkpoints
-from orchestrator.store.runs import Run
-from orchestrator.supervisor.events import note
+from orchestrator.store.runs import RunStore
+from orchestrator.supervisor.events import record_event
 
 
-class Ground(Protocol):
+class Backend(Protocol):
     def jobs(self) -> Jobs:
         """Raises Unreachable while there is no way to the cluster."""
 
@@ -21,12 +21,12 @@ class Ground(Protocol):
         """Also ends all watching, until something is asked again."""
 
     def raise_if_broken(self, silent_seconds: float, refusing_seconds: float) -> None:
-        """Raises a Fault on proof that the cluster is lost, given how long it has not answered."""
+        """Raises AttemptFailed once the cluster is surely lost, given how long it is silent."""
 
     def disks(self) -> checkpoints.Disks | None:
         """None unless every host of the run answers."""
 
-    def proof(self) -> Proof | None:
+    def image_check(self) -> ImageCheck | None:
         """What a new cluster has to pass."""
 
     def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
@@ -36,6 +36,8 @@ class Ground(Protocol):
         """Frees the GPUs of a run that has ended. False to be asked again later."""
 
 
-def ready_checkpoint(run: Run, disks: checkpoints.Disks, chosen: Checkpoint | None) -> None:
+def ready_checkpoint(run: RunStore, disks: checkpoints.Disks, chosen: Checkpoint | None) -> None:
     for each in checkpoints.make_ready(disks, run.read(), chosen):
-        note(run, "recovery", f"passing over the checkpoint of step {each.step}: {each.flaw}")
+        record_event(
+            run, "recovery", f"passing over the checkpoint of step {each.step}: {each.flaw}"
+        )

@@ -14,7 +14,7 @@ from orchestrator.util import parallel
 _POLL_SECONDS, DSTACK_SECONDS = 3, 60
 
 
-class Watchers:
+class ClusterMonitor:
     def __init__(self, fleet: Fleet, record: RunRecord) -> None:
         own = [host for host in fleet.hosts if host.name in record.hosts]
         others = [host for host in fleet.hosts if host.name not in record.hosts]

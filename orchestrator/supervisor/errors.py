@@ -3,7 +3,7 @@
 from typing import Literal
 
 
-class Fault(Exception):
+class AttemptFailed(Exception):
     """The attempt is over, and another may succeed."""
 
     def __init__(self, kind: Literal["crash", "hang", "cluster", "host"], message: str) -> None:
@@ -11,7 +11,7 @@ class Fault(Exception):
         self.kind = kind
 
 
-class GiveUp(Exception):
+class FatalError(Exception):
     """No retry can help. The text is the reason that the run fails with."""
 
 

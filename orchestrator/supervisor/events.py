@@ -4,13 +4,13 @@ import json
 import logging
 
 from orchestrator.models.run import Event
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 
 
 class MessagesHandler(logging.Handler):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunStore) -> None:
         super().__init__()
         self._file = run.messages_file
 
@@ -20,7 +20,7 @@ class MessagesHandler(logging.Handler):
             file.write(json.dumps(line) + "\n")
 
 
-def note(run: Run, kind: str, message: str) -> None:
+def record_event(run: RunStore, kind: str, message: str) -> None:
     with run.editing() as record:
         record.events.append(Event(kind=kind, message=message))
     log.log(logging.WARNING if kind in ("fault", "contact") else logging.INFO, "%s", message)

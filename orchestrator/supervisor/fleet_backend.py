@@ -1,4 +1,4 @@
-"""A run's ground on a fleet: its hosts, and the task that dstack runs on them."""
+"""A run's backend on a fleet: its hosts, and the task that dstack runs on them."""
 
 import contextlib
 import logging
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.errors import ClusterctlError, Failed, Unreachable
-from orchestrator.models.cluster import Cluster, Fleet
+from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import RunRecord
 from orchestrator.planning import placement, training_task
@@ -19,71 +19,71 @@ from orchestrator.provision import (
     dstack_runs,
     dstack_server,
     endpoints,
-    image_check,
     images,
     preflight,
     uploads,
 )
+from orchestrator.provision.image_check import ImageCheck, cached_image_check, image_check_for
 from orchestrator.render.tasks import training_task_names
 from orchestrator.runs import checkpoints
 from orchestrator.store import fleets
-from orchestrator.store.runs import Run, all_runs
+from orchestrator.store.runs import RunStore, all_runs
 from orchestrator.supervisor.backend import ready_checkpoint
-from orchestrator.supervisor.cluster_monitor import DSTACK_SECONDS, Watchers
-from orchestrator.supervisor.errors import Fault, GiveUp
-from orchestrator.supervisor.events import note
+from orchestrator.supervisor.cluster_monitor import DSTACK_SECONDS, ClusterMonitor
+from orchestrator.supervisor.errors import AttemptFailed, FatalError
+from orchestrator.supervisor.events import record_event
 from orchestrator.util import parallel
 
 if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack
 
 log = logging.getLogger(__name__)
-_MOST_UNANSWERED = 6
+_MAX_UNANSWERED = 6
 _SILENT_SECONDS, _REFUSING_SECONDS = 180, 15
 
 
-class OnFleet:
-    def __init__(self, run: Run) -> None:
+class FleetBackend:
+    def __init__(self, run: RunStore) -> None:
         self._run = run
         self._tunnel = contextlib.ExitStack()
-        self._door: endpoints.Door | None = None
+        self._endpoint: endpoints.JobEndpoint | None = None
         self._jobs: Jobs | None = None
-        self._watchers: Watchers | None = None
+        self._monitor: ClusterMonitor | None = None
         self._unanswered = 0
 
     def _fleet(self) -> Fleet:
         name = self._run.read().fleet
         fleet = next((each for each in fleets.all_fleets() if each.name == name), None)
         if fleet is None:
-            raise GiveUp(f"its fleet, {name}, was taken down")
+            raise FatalError(f"its fleet, {name}, was taken down")
         return fleet
 
-    def _watching(self) -> Watchers:
-        self._watchers = self._watchers or Watchers(self._fleet(), self._run.read())
-        return self._watchers
+    def _monitoring(self) -> ClusterMonitor:
+        self._monitor = self._monitor or ClusterMonitor(self._fleet(), self._run.read())
+        return self._monitor
 
-    def _stop_watching(self) -> None:
-        if self._watchers:
-            self._watchers.close()
-        self._watchers = None
+    def _stop_monitoring(self) -> None:
+        if self._monitor:
+            self._monitor.close()
+        self._monitor = None
 
     def jobs(self) -> Jobs:
         if self._jobs is None:
             # Once the way in is known, the job can be watched while dstack's server is down.
-            self._door = self._door or parallel.within(DSTACK_SECONDS, self._find_door)
+            self._endpoint = self._endpoint or parallel.within(DSTACK_SECONDS, self._find_endpoint)
             # A tunnel to a dead host is slow to fail, and would delay the news of its loss.
-            answering = self._watchers.heartbeat.connections.values() if self._watchers else None
-            if answering is not None and self._door.head.hostname not in [
+            answering = self._monitor.heartbeat.connections.values() if self._monitor else None
+            if answering is not None and self._endpoint.head.hostname not in [
                 each.login.hostname for each in answering
             ]:
-                raise Unreachable(f"{self._door.head} does not answer")
-            self._jobs = self._tunnel.enter_context(self._door.opened())
+                raise Unreachable(f"{self._endpoint.head} does not answer")
+            self._jobs = self._tunnel.enter_context(self._endpoint.opened())
         return self._jobs
 
-    def _find_door(self) -> endpoints.Door:
+    def _find_endpoint(self) -> endpoints.JobEndpoint:
         try:
-            return endpoints.door_of_run(self._run.read())
-        except ClusterctlError as error:  # the watchers say whether the cluster is gone
+            return endpoints.endpoint_for_run(self._run.read())
+        except ClusterctlError as error:  # the monitor says whether the cluster is gone
             raise Unreachable(str(error), error.hint) from error
 
     def disconnect(self) -> None:
@@ -92,61 +92,61 @@ class OnFleet:
 
     def close(self) -> None:
         self.disconnect()
-        self._stop_watching()
+        self._stop_monitoring()
 
     def raise_if_broken(self, silent_seconds: float, refusing_seconds: float) -> None:
-        watchers = self._watching()
-        if watchers.heartbeat.lost:
-            raise Fault("host", watchers.heartbeat.lost)
-        if watchers.task_fault:
-            raise Fault("cluster", watchers.task_fault)
-        well_for = time.monotonic() - (watchers.all_well_since or time.monotonic())
+        monitor = self._monitoring()
+        if monitor.heartbeat.lost:
+            raise AttemptFailed("host", monitor.heartbeat.lost)
+        if monitor.task_fault:
+            raise AttemptFailed("cluster", monitor.task_fault)
+        well_for = time.monotonic() - (monitor.all_well_since or time.monotonic())
         if min(refusing_seconds, well_for) > _REFUSING_SECONDS:
-            raise Fault("cluster", "the Ray head is gone")
+            raise AttemptFailed("cluster", "the Ray head is gone")
         if min(silent_seconds, well_for) > _SILENT_SECONDS:
-            raise Fault("cluster", "the cluster does not answer, though its hosts do")
+            raise AttemptFailed("cluster", "the cluster does not answer, though its hosts do")
 
     def disks(self) -> checkpoints.Disks | None:
-        connections = self._watching().heartbeat.connections
+        connections = self._monitoring().heartbeat.connections
         whole = len(connections) == len(self._run.read().hosts)
         return checkpoints.disks_of(connections) if whole else None
 
-    def _place(self, record: RunRecord) -> tuple[Fleet, Cluster]:
+    def _place(self, record: RunRecord) -> tuple[Fleet, ClusterSpec]:
         self._fleet()
         return placement.place(placement.of_run(record))
 
-    def proof(self) -> image_check.Proof | None:
+    def image_check(self) -> ImageCheck | None:
         record = self._run.read()
         if not record.job.check_image:
             return None
-        if earlier := image_check.proved_by(record):
+        if earlier := cached_image_check(record):
             log.info("these containers passed the image check, and served %s", earlier)
             return None
         fleet, cluster = self._place(record)
         hosts = [host for host in fleet.hosts if host.name in record.hosts]
-        return image_check.proof(replace(cluster, hosts=hosts), record.job.launch, record.job.gate)
+        return image_check_for(replace(cluster, hosts=hosts), record.job.launch, record.job.gate)
 
     def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
         record = self._run.read()
         fleet, cluster = self._place(record)
-        self._stop_watching()
+        self._stop_monitoring()
         with fleets.fleet_lock(fleet.name):
             dstack = dstack_server.connect(fleet.server)
             state = dstack_runs.active_training(dstack, fleet.name)
             if not restart and state and state.id == record.cluster_id and state.is_up:
-                with allocations.examined(fleet, cluster, placement.of_run(record)) as site:
-                    if self._is_whole(site, record):
-                        disks = checkpoints.disks_of(site.connections)
+                with allocations.allocate(fleet, cluster, placement.of_run(record)) as allocation:
+                    if self._is_whole(allocation, record):
+                        disks = checkpoints.disks_of(allocation.connections)
                         chosen = checkpoints.choose(disks, record)
                         ready_checkpoint(self._run, disks, chosen)
-                        note(
+                        record_event(
                             self._run,
                             "recovery",
                             "the hosts are healthy, and the cluster is still up",
                         )
                         return chosen
             self.disconnect()
-            self._door = None
+            self._endpoint = None
             if state is None or record.cluster_id not in (None, state.id):
                 clusters.require_idle(dstack, fleet, but=record.name)
             # Until there is a new id, whatever cluster this run has begun to start is its own.
@@ -166,59 +166,61 @@ class OnFleet:
         except containers.StuckContainers as stuck:
             if len(usable) - len(stuck.hosts) < record.job.nodes:
                 raise
-            note(self._run, "recovery", str(stuck))
+            record_event(self._run, "recovery", str(stuck))
             return replace(where, exclude=[*where.exclude, *stuck.hosts])
         return where
 
-    def _is_whole(self, site: allocations.Site, record: RunRecord) -> bool:
-        if [host.name for host in site.cluster.hosts] != record.hosts or preflight.errors_at(
-            site, record.job.gate
+    def _is_whole(self, allocation: allocations.Allocation, record: RunRecord) -> bool:
+        if [host.name for host in allocation.cluster.hosts] != record.hosts or preflight.errors_at(
+            allocation, record.job.gate
         ):
             return False
         jobs = self.jobs()
         nodes, busy = parallel.within(30, lambda: (jobs.nodes(), jobs.active_jobs()))
         own = {attempt.job_id for attempt in record.history}
-        return sum(node.gpus for node in nodes) >= site.cluster.total_gpus and own.isdisjoint(busy)
+        return sum(node.gpus for node in nodes) >= allocation.cluster.total_gpus and own.isdisjoint(
+            busy
+        )
 
     def _rebuild(
         self,
         dstack: "Dstack",
         fleet: Fleet,
-        cluster: Cluster,
+        cluster: ClusterSpec,
         where: placement.Placement,
         record: RunRecord,
         doubt_fabric: bool,
     ) -> Checkpoint | None:
         job, chosen = record.job, None
 
-        def require_checkpoint(site: allocations.Site) -> None:
+        def require_checkpoint(allocation: allocations.Allocation) -> None:
             nonlocal chosen
             try:
-                chosen = checkpoints.choose(checkpoints.disks_of(site.connections), record)
+                chosen = checkpoints.choose(checkpoints.disks_of(allocation.connections), record)
             except checkpoints.NoCheckpoint as error:
-                used = {host.name for host in site.cluster.hosts}
+                used = {host.name for host in allocation.cluster.hosts}
                 if absent := ", ".join(name for name in record.hosts if name not in used):
                     raise Failed(f"{absent} is needed, because {error}") from error
                 raise
 
-        with preflight.passed(
+        with preflight.checked_hosts(
             dstack, fleet, cluster, where, job.gate, require_checkpoint, True, doubt_fabric
-        ) as site:
+        ) as allocation:
             for source in job.sources.values():
-                uploads.upload(site.connections, source)
-            ready_checkpoint(self._run, checkpoints.disks_of(site.connections), chosen)
-        hosts = [host.name for host in site.cluster.hosts]
+                uploads.upload(allocation.connections, source)
+            ready_checkpoint(self._run, checkpoints.disks_of(allocation.connections), chosen)
+        hosts = [host.name for host in allocation.cluster.hosts]
         spares = ", ".join(name for name in hosts if name not in record.hosts)
         gone = ", ".join(name for name in record.hosts if name not in hosts)
-        note(
+        record_event(
             self._run,
             "recovery",
             f"starting the cluster again{f', with {spares} in place of {gone}' if spares else ''}",
         )
-        task = training_task.task_for(site.cluster, record.image or "", job)
-        image = images.provide(dstack, site.cluster.hosts, task, record.image_digests)
+        task = training_task.task_for(allocation.cluster, record.image or "", job)
+        image = images.provide(dstack, allocation.cluster.hosts, task, record.image_digests)
         self._run.update(image_digests=record.image_digests or list(image.digests))
-        ready = clusters.ready(dstack, fleet, site.cluster, task, image, {}, force=True)
+        ready = clusters.ready(dstack, fleet, allocation.cluster, task, image, {}, force=True)
         with ready as (state, _):
             self._run.update(
                 cluster_id=state.id, hosts=hosts, metrics_url=dstack.metrics_url(state)
@@ -244,10 +246,10 @@ class OnFleet:
             except Unreachable:
                 # A cluster that never answers again must not keep the GPUs for good.
                 self._unanswered += 1
-                if self._unanswered < _MOST_UNANSWERED:
+                if self._unanswered < _MAX_UNANSWERED:
                     raise
             dstack_runs.stop(dstack, [state.name], abort=self._unanswered > 0)
-        note(self._run, "released", "the GPUs are released")
+        record_event(self._run, "released", "the GPUs are released")
         return True
 
 

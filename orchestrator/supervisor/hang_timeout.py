@@ -8,10 +8,10 @@ from orchestrator.models.run import Policy
 
 # Answers grow longer as a policy learns, and a needless restart costs more than a late one.
 _MARGIN = 4
-_LEAST_SECONDS = 300
+_MIN_SECONDS = 300
 
 
-class HangLimit:
+class HangTimeout:
     def __init__(self, policy: Policy, launch: Launch) -> None:
         self._policy, self._launch = policy, launch
         self._plain: deque[float] = deque(maxlen=20)
@@ -43,7 +43,7 @@ class HangLimit:
             return self._policy.step_timeout
         if not self._plain:
             return startup
-        limit, step = max(_MARGIN * max(self._plain), _LEAST_SECONDS), last_step + 1
+        limit, step = max(_MARGIN * max(self._plain), _MIN_SECONDS), last_step + 1
         for every, slowest in (
             (self._launch.save_every, self._slowest_save),
             (self._launch.validate_every, self._slowest_validation),

@@ -16,18 +16,18 @@ from orchestrator.util import parallel
 
 _BEAT_SECONDS, _ANSWER_SECONDS = 2, 6
 _SILENT_SECONDS = 12
-_WITNESS_TRIES = 2
+_CONFIRMATION_TRIES = 2
 
 
 class Heartbeat:
-    def __init__(self, hosts: Sequence[Host], onlookers: Sequence[Host] = ()) -> None:
+    def __init__(self, hosts: Sequence[Host], observers: Sequence[Host] = ()) -> None:
         """`onlookers` are not the run's, and only serve as witnesses."""
         self._hosts = {host.name: host for host in hosts}
         self._connections: dict[str, Connection] = {}
         self._heard = dict.fromkeys(self._hosts, time.monotonic())
         self._closed = threading.Event()
         self.lost: str | None = None
-        for host in (*hosts, *onlookers):
+        for host in (*hosts, *observers):
             threading.Thread(target=self._listen, args=(host,), daemon=True).start()
         threading.Thread(target=self._judge, daemon=True).start()
 
@@ -57,12 +57,8 @@ class Heartbeat:
         while not self.lost and not self._closed.wait(1):
             for name, host in self._hosts.items():
                 silent = time.monotonic() - self._heard[name] > _SILENT_SECONDS
-                if (
-                    silent
-                    and name not in self._connections
-                    and (witness := self._confirms_loss(host))
-                ):
-                    self.lost = f"{name} is lost: it answers neither this machine nor {witness}"
+                if silent and name not in self._connections and (peer := self._confirms_loss(host)):
+                    self.lost = f"{name} is lost: it answers neither this machine nor {peer}"
                     break
 
     def _confirms_loss(self, host: Host) -> str | None:
@@ -71,7 +67,7 @@ class Heartbeat:
             return None
         remote, address = Remote(connection, seconds=10), str(host.address)
         try:
-            for _ in range(_WITNESS_TRIES):
+            for _ in range(_CONFIRMATION_TRIES):
                 if not remote.call(runtime.problem_reaching, address, JOB_SSH_PORT):
                     self._heard[host.name] = time.monotonic()
                     return None

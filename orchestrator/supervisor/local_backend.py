@@ -1,21 +1,21 @@
-"""A local run's ground: one Ray node, which a keeper process owns."""
+"""A local run's backend: one Ray node, which a keeper process owns."""
 
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.clients.processes import end_tree, is_alive
 from orchestrator.models.framework import Checkpoint
 from orchestrator.provision.endpoints import local_jobs
-from orchestrator.provision.image_check import Proof
+from orchestrator.provision.image_check import ImageCheck
 from orchestrator.runs import checkpoints
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 from orchestrator.supervisor import local_ray
 from orchestrator.supervisor.backend import ready_checkpoint
-from orchestrator.supervisor.errors import Fault
+from orchestrator.supervisor.errors import AttemptFailed
 
 _SILENT_SECONDS = 180
 
 
-class OnThisMachine:
-    def __init__(self, run: Run) -> None:
+class LocalBackend:
+    def __init__(self, run: RunStore) -> None:
         self._run = run
 
     def jobs(self) -> Jobs:
@@ -28,14 +28,14 @@ class OnThisMachine:
 
     def raise_if_broken(self, silent_seconds: float, refusing_seconds: float) -> None:
         if not is_alive(self._run.read().keeper):
-            raise Fault("cluster", "the local Ray node has ended")
+            raise AttemptFailed("cluster", "the local Ray node has ended")
         if silent_seconds > _SILENT_SECONDS:
-            raise Fault("cluster", "the local Ray node does not answer")
+            raise AttemptFailed("cluster", "the local Ray node does not answer")
 
     def disks(self) -> checkpoints.Disks:
         return checkpoints.THIS_MACHINE
 
-    def proof(self) -> Proof | None:
+    def image_check(self) -> ImageCheck | None:
         return None
 
     def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:

@@ -16,14 +16,14 @@ from orchestrator.errors import Failed, Unreachable
 from orchestrator.render.node_bundle import NODE_PACKAGE, program_files, programs_named
 from orchestrator.runs import supervisor_process
 from orchestrator.store.home import write_whole
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import RunStore
 from orchestrator.util.polling import Wait
 from orchestrator.util.text import last_lines, read_text
 
 _ORPHAN_SECONDS = 60
 
 
-def start(run: Run) -> None:
+def start(run: RunStore) -> None:
     jobs = RayJobs(port := free_port(), secrets.token_hex())
     write_whole(run.token_file, jobs.token)
     job = run.update(dashboard_port=port).job
@@ -42,7 +42,7 @@ def start(run: Run) -> None:
     raise Failed(f"Ray did not start:{last_lines(read_text(run.ray_log_file))}")
 
 
-def _keep(run: Run) -> None:
+def _keep(run: RunStore) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job = run.read().job
     named = [*job.launch.prepare, *job.launch.command, *job.env.values(), *job.user_env.values()]
@@ -68,4 +68,4 @@ def _keep(run: Run) -> None:
 
 
 if __name__ == "__main__":
-    _keep(Run(sys.argv[1]))
+    _keep(RunStore(sys.argv[1]))

@@ -13,11 +13,11 @@ from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import Attempt, RunRecord, now
 from orchestrator.provision import preflight
 from orchestrator.runs import checkpoints, diagnosis
-from orchestrator.store.runs import Run, write_log_at
-from orchestrator.supervisor.attempt import Watch, prune
-from orchestrator.supervisor.backend import Ground
-from orchestrator.supervisor.errors import Fault, GiveUp
-from orchestrator.supervisor.events import note
+from orchestrator.store.runs import RunStore, write_log_at
+from orchestrator.supervisor.attempt import AttemptMonitor, prune
+from orchestrator.supervisor.backend import Backend
+from orchestrator.supervisor.errors import AttemptFailed, FatalError
+from orchestrator.supervisor.events import record_event
 from orchestrator.util.durations import format_duration
 from orchestrator.util.parallel import within
 from orchestrator.util.polling import Wait
@@ -28,45 +28,47 @@ _JOB_STOPS_SECONDS = 60
 
 
 class Supervisor:
-    def __init__(self, run: Run, ground: Ground) -> None:
-        self._run, self._ground = run, ground
-        self.caught_up = functools.cache(self._sign)
+    def __init__(self, run: RunStore, backend: Backend) -> None:
+        self._run, self._backend = run, backend
+        self.mark_attached = functools.cache(self._sign)
 
     def _sign(self) -> None:
         with self._run.editing() as record:
             record.supervisor = identify(os.getpid())
 
-    def carry_on(self) -> None:
+    def supervise(self) -> None:
         while not (record := self._run.read()).is_over:
             try:
                 if not record.history or record.history[-1].ended:
-                    self.caught_up()
+                    self.mark_attached()
                     self._begin_attempt()
                 else:
                     self._watch_attempt()
-            except GiveUp as reason:
-                with contextlib.suppress(ClusterctlError, GiveUp):
+            except FatalError as reason:
+                with contextlib.suppress(ClusterctlError, FatalError):
                     self._stop_jobs()
                 self._run.finish("failed", str(reason))
 
     def stop(self) -> None:
         """Goes on until the jobs are stopped or their cluster is gone, so a stop is never a lie."""
-        self.caught_up()
+        self.mark_attached()
         wait = Wait(None, interval=2)
         for _ in wait:
             try:
                 record = self._run.read()
                 if record.history and not record.history[-1].ended:
-                    self._ground.raise_if_broken(wait.elapsed, 0)
+                    self._backend.raise_if_broken(wait.elapsed, 0)
                     self._stop_jobs()
                     # Steps and saves have gone on since the request.
-                    Watch(self._run, self._ground, self.caught_up).read_log(to_the_end=True)
-                    prune(self._run, self._ground, only_look=True)
+                    AttemptMonitor(self._run, self._backend, self.mark_attached).read_log(
+                        to_the_end=True
+                    )
+                    prune(self._run, self._backend, only_look=True)
                 break
             except Unreachable as error:
-                self._ground.disconnect()
+                self._backend.disconnect()
                 wait.report(f"cannot stop the job yet: {error}")
-            except (Fault, GiveUp):
+            except (AttemptFailed, FatalError):
                 break
         self._run.finish("stopped", "it was stopped on request")
 
@@ -74,7 +76,7 @@ class Supervisor:
         history = self._run.read().history
         if not history:
             return
-        jobs, job_id = self._ground.jobs(), history[-1].job_id
+        jobs, job_id = self._backend.jobs(), history[-1].job_id
         own = {job_id, f"{job_id}.prepare", f"{job_id}.image-check"}
         for _ in Wait(_JOB_STOPS_SECONDS):
             running = own & set(within(30, jobs.active_jobs))
@@ -90,19 +92,19 @@ class Supervisor:
 
     def _watch_attempt(self) -> None:
         try:
-            job = Watch(self._run, self._ground, self.caught_up).to_the_end()
-        except Fault as fault:
+            job = AttemptMonitor(self._run, self._backend, self.mark_attached).to_the_end()
+        except AttemptFailed as fault:
             self._end_attempt(fault)
             return
         except Failed as refusal:
             if len(self._run.read().history) == 1:
-                raise GiveUp(f"{refusal}\n  fix: {refusal.hint}") from refusal
+                raise FatalError(f"{refusal}\n  fix: {refusal.hint}") from refusal
             # The same job has been readied before, so this time the cluster is to blame.
-            self._end_attempt(Fault("cluster", str(refusal)))
+            self._end_attempt(AttemptFailed("cluster", str(refusal)))
             return
         if job.status == "succeeded":
             for _ in Wait(15):  # a supervisor that has just started is still connecting
-                if prune(self._run, self._ground):
+                if prune(self._run, self._backend):
                     break
             self._run.finish("succeeded")
         elif job.status == "stopped":
@@ -110,17 +112,17 @@ class Supervisor:
         else:
             # Ray appends the log's last lines to its message; they are in the stored log too.
             cause = job.message.partition(", last available logs")[0].strip()
-            self._end_attempt(Fault("crash", f"the trainer failed: {cause}"))
+            self._end_attempt(AttemptFailed("crash", f"the trainer failed: {cause}"))
 
-    def _end_attempt(self, fault: Fault) -> None:
+    def _end_attempt(self, fault: AttemptFailed) -> None:
         found = diagnosis.of_last_attempt(self._run, str(fault))
         root = next((each for each in found if each.rank not in ("warning", "fallback")), None)
         where = f" on {root.host}" if root and root.host else ""
         hint = f" ({root.category}{where})" if root and fault.kind in ("crash", "hang") else ""
-        note(self._run, "fault", f"{fault}{hint}")
+        record_event(self._run, "fault", f"{fault}{hint}")
         if root and fault.kind == "crash":
             if not root.retryable:
-                raise GiveUp(f"a retry cannot help: {root.cause}")
+                raise FatalError(f"a retry cannot help: {root.cause}")
             if (
                 root.rank == "unknown"
                 and self._run.read().step is None
@@ -128,7 +130,7 @@ class Supervisor:
                 and not self._run.read().history[1:]
             ):
                 last_line = root.evidence.splitlines()[-1]
-                raise GiveUp(f"the trainer failed before its first step: {last_line}")
+                raise FatalError(f"the trainer failed before its first step: {last_line}")
         with self._run.editing() as record:
             record.history[-1].ended, record.history[-1].fault = now(), fault.kind
             record.failures = 1 if _got_further_by_itself(record) else record.failures + 1
@@ -149,13 +151,15 @@ class Supervisor:
             run.finish("succeeded", "the last step was saved before the fault")
             return
         if record.failures > record.policy.retries:
-            raise GiveUp(_exhausted(record))
+            raise FatalError(_exhausted(record))
         command, number = record.job.launch.command, len(record.history) + 1
         if chosen:
             path = f"{checkpoints.folder_of(record)}/{chosen.folder}"
             command = framework(record.framework).resume_command(command, path)
         elif record.history and not record.job.launch.resumes_itself:
-            note(run, "recovery", "no checkpoint was due yet, so training starts again from step 0")
+            record_event(
+                run, "recovery", "no checkpoint was due yet, so training starts again from step 0"
+            )
         size = run.log_file.stat().st_size if run.log_file.exists() else 0
         divider = f"\n---- clusterctl: attempt {number} ----\n".encode() if record.history else b""
         write_log_at(run.log_file, size, divider)
@@ -171,7 +175,7 @@ class Supervisor:
     def _recover(self, record: RunRecord) -> Checkpoint | None:
         """The cheapest way first: the live cluster, a new one, a spare, or the host's return."""
         if record.failures > record.policy.retries and not self._has_new_checkpoint():
-            raise GiveUp(_exhausted(record))
+            raise FatalError(_exhausted(record))
         fault = record.history[-1].fault if record.history else None
         # A frozen process keeps its GPU, and only the end of its container is sure to free that.
         restart = fault in ("hang", "cluster", "host") or record.failures > 1
@@ -179,30 +183,30 @@ class Supervisor:
         wait, last_trouble = Wait(None), ""
         while True:
             try:
-                return self._ground.recover(restart, doubt_fabric)
+                return self._backend.recover(restart, doubt_fabric)
             except checkpoints.NoCheckpoint as error:
-                raise GiveUp(f"it cannot be resumed: {error}") from error
+                raise FatalError(f"it cannot be resumed: {error}") from error
             except ClusterctlError as error:
                 if record.fleet is None:
-                    raise GiveUp(str(error)) from error
+                    raise FatalError(str(error)) from error
                 if wait.elapsed > record.policy.host_timeout:
                     waited = format_duration(wait.elapsed)
-                    raise GiveUp(
+                    raise FatalError(
                         f"no healthy cluster was to be had in {waited}: {error}"
                     ) from error
                 # By its start, since the end of a message may hold figures that keep changing.
                 if str(error)[:40] != last_trouble:
-                    note(self._run, "waiting", f"waiting for the hosts: {error}")
+                    record_event(self._run, "waiting", f"waiting for the hosts: {error}")
                 last_trouble, restart = str(error)[:40], True
                 pause = (
                     _PAUSE_AFTER_A_CHECK_SECONDS
-                    if isinstance(error, preflight.GateClosed)
+                    if isinstance(error, preflight.FabricCheckFailed)
                     else _PAUSE_SECONDS
                 )
                 time.sleep(min(pause, max(record.policy.host_timeout - wait.elapsed, 1)))
 
     def _has_new_checkpoint(self) -> bool:
-        prune(self._run, self._ground)
+        prune(self._run, self._backend)
         record = self._run.read()
         return record.policy.retries > 0 and record.failures == 0
 

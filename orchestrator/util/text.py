@@ -9,7 +9,7 @@ from typing import IO
 
 from orchestrator.errors import BadInput
 
-_LARGEST_SETTINGS = 2 * 2**20
+_MAX_SETTINGS_BYTES = 2 * 2**20
 _BLOCK_BYTES = 2**20
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -59,12 +59,12 @@ def read_settings_bytes(path: Path) -> bytes:
     """For a file that a person writes, which a log or a model given by mistake is not."""
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST_SETTINGS + 1)
+            data = file.read(_MAX_SETTINGS_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", "check the path") from error
-    if len(data) > _LARGEST_SETTINGS:
+    if len(data) > _MAX_SETTINGS_BYTES:
         raise BadInput(
-            f"{path} is larger than {_LARGEST_SETTINGS // 2**20} MiB", "is it the right file?"
+            f"{path} is larger than {_MAX_SETTINGS_BYTES // 2**20} MiB", "is it the right file?"
         )
     return data
 

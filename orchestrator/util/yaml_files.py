@@ -10,7 +10,7 @@ import yaml
 from orchestrator.errors import BadInput, Problem, choices_hint
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
-_DEEPEST, _MOST_VALUES = 40, 200_000
+_MAX_DEPTH, _MAX_VALUES = 40, 200_000
 
 
 def _events(text: str) -> Iterator[yaml.Event]:
@@ -42,10 +42,10 @@ def _refuse_excess(text: str) -> None:
             sizes[anchor] = total - before
         else:
             total += 1
-        if len(begun) > _DEEPEST:
-            problem = f"it is nested more than {_DEEPEST} deep"
-        elif total > _MOST_VALUES:
-            problem = f"it has more than {_MOST_VALUES:,} values, with its aliases expanded"
+        if len(begun) > _MAX_DEPTH:
+            problem = f"it is nested more than {_MAX_DEPTH} deep"
+        elif total > _MAX_VALUES:
+            problem = f"it has more than {_MAX_VALUES:,} values, with its aliases expanded"
         if problem:
             mark: Any = event.start_mark
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)

@@ -27,9 +27,9 @@ LOG = """\
 def run():
     began = now() - timedelta(seconds=120)
     events = [Event(kind="fault", message="<b>lost</b>")]
-    figures = {"step": 3, "recent_rewards": [0.1, 0.3], "tokens_per_gpu_second": 1500}
+    metrics = {"step": 3, "recent_rewards": [0.1, 0.3], "tokens_per_gpu_second": 1500}
     run = new_run(
-        "a", created=began, ended=began + timedelta(seconds=120), events=events, **figures
+        "a", created=began, ended=began + timedelta(seconds=120), events=events, **metrics
     )
     write_log_at(run.log_file, 0, LOG.encode())
 
@@ -110,5 +110,5 @@ def test_the_summary_has_the_first_validation_and_the_latest(cli):
     # The restart from step 8 makes step 12's score a lost one.
     for step, score in [(0, 0.0), (4, 0.5), (8, 0.75), (12, 0.25), (8, 0.875), (9, "nan")]:
         progress.read(f"step:{step} - val-core/gsm8k/acc/mean@1:{score}")
-    new_run("a", state="succeeded", **progress.figures())
+    new_run("a", state="succeeded", **progress.metrics())
     assert "  validation: 0.000 at step 0, 0.875 at step 8\n" in cli("status").out

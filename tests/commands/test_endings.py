@@ -14,7 +14,7 @@ from orchestrator.commands import follow
 from orchestrator.errors import Unreachable
 from orchestrator.runs import supervisor_process
 from orchestrator.supervisor import cleanup
-from orchestrator.supervisor.local_backend import OnThisMachine
+from orchestrator.supervisor.local_backend import LocalBackend
 from tests.builders import new_run
 
 
@@ -61,7 +61,7 @@ def test_the_wait_for_a_webhook_is_explained(monkeypatch, said):
     monkeypatch.setattr(time, "sleep", lambda _: None)
     run = new_run("a", notified=False)
     run.webhook_file.write_text("http://127.0.0.1:9/hook")
-    cleanup.wind_up(run, OnThisMachine(run))
+    cleanup.clean_up(run, LocalBackend(run))
     assert said.messages[:3] == [
         f"the webhook answered with status 503; trying again in {pause} s" for pause in (2, 10, 60)
     ]
@@ -72,7 +72,7 @@ def test_the_wait_for_a_webhook_is_explained(monkeypatch, said):
 def test_a_fleets_supervisors_are_seen_off(supervisor):
     run = new_run("a", fleet="amd-fleet", supervisor=identify(supervisor.pid))
     threading.Timer(0.3, supervisor.stdin.close).start()
-    supervisor_process.see_off("amd-fleet")
+    supervisor_process.wait_for_exit("amd-fleet")
     assert not is_alive(run.read().supervisor)
 
 
@@ -82,7 +82,7 @@ def test_a_supervisor_that_stays_is_named_and_those_of_other_fleets_are_not(
     monkeypatch.setattr(supervisor_process, "_LEAVING_SECONDS", 0)
     for name, fleet in (("a", "amd-fleet"), ("b", "other"), ("c", None)):
         new_run(name, fleet=fleet, supervisor=identify(supervisor.pid))
-    supervisor_process.see_off("amd-fleet")
+    supervisor_process.wait_for_exit("amd-fleet")
     progress, warning = said.messages
     assert progress == "waiting for the supervisor of a to leave"
     assert warning.startswith("the supervisor of a has not left yet")

@@ -18,7 +18,7 @@ import filelock
 import psutil
 
 import orchestrator
-from orchestrator.store.runs import Run, run_names
+from orchestrator.store.runs import RunStore, run_names
 
 # Above the largest that Linux hands out, so that none is ever a real process's.
 FIRST_PID = 2**22 + 1
@@ -123,7 +123,7 @@ class ControlMachine:
         if pipe:
             self.clock.wait(lambda: pipe.closed)
         if name in run_names():
-            importlib.import_module(f"{package}.__main__").main(Run(name))
+            importlib.import_module(f"{package}.__main__").main(RunStore(name))
 
     def _find_process(self, pid):
         process = dict(enumerate(self.processes, FIRST_PID)).get(pid)

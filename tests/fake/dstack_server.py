@@ -10,7 +10,7 @@ import yaml
 from dstack.api import Task
 from dstack.plugins import FleetSpec
 
-from orchestrator.clients.dstack.api import GpuUse, Instance, Job, TaskState
+from orchestrator.clients.dstack.api import GpuUse, Instance, NodeState, TaskState
 from orchestrator.errors import BadInput, Failed, Unreachable
 from tests.fake.containers import Container, start_program
 from tests.fake.hosts import USER_KEY
@@ -131,7 +131,7 @@ def _state(run):
         status = "terminated" if run.status == "failed" else run.status
         status = "failed" if problem else status
         by_itself = bool(each.exit_status)
-        jobs.append(Job(each.job_id, rank, each.host.address, status, problem, by_itself))
+        jobs.append(NodeState(each.job_id, rank, each.host.address, status, problem, by_itself))
     config = run.config
     return TaskState(
         name=config["name"],

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from orchestrator.hosts.checks import examine
-from orchestrator.node.host.runtime import Live
+from orchestrator.node.host.runtime import RuntimeFacts
 from orchestrator.provision.inspection import read_sysroot
 from tests.lab.sysfs import broadcom_host, build_sysroot
 
@@ -64,7 +64,7 @@ def new_host(_healthy_host):
 
 
 def running(**fields):
-    return Live("", "", True, {}, 0, 0, **fields)
+    return RuntimeFacts("", "", True, {}, 0, 0, **fields)
 
 
 def known(*hosts, env=None):

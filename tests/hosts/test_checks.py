@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.hosts.checks import examine, reachability
-from orchestrator.node.host.runtime import Disk, Live
+from orchestrator.node.host.runtime import Disk, RuntimeFacts
 from tests.builders import hosts_of
 from tests.lab.sysfs import broadcom_host, build_sysroot, config_space, kfd_node, write
 
@@ -197,7 +197,7 @@ def alive(host, ahead=0.0, free_gb=(900, 900), latency=0.1):
         use: Disk(f"/{use}", n // 2, free_gb[n // 2] * 10**9)
         for n, use in enumerate(("images", "models", "checkpoints"))
     }
-    host.live = Live("", "", True, disks, 0, 0, "", True, ahead - latency, ahead + latency)
+    host.live = RuntimeFacts("", "", True, disks, 0, 0, "", True, ahead - latency, ahead + latency)
     return host
 
 

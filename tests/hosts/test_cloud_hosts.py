@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from orchestrator.hosts.checks import examine
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.provision.inspection import read_sysroot
 from orchestrator.rccl.threshold import cluster_threshold
 from tests.conftest import shared
@@ -54,7 +54,7 @@ def test_each_host_gets_its_right_result(script, name):
     assert [each.check for each in found if each.severity == "error"] == errors
     assert [each.check for each in found if each.severity == "warning"] == warnings
     assert env.items() <= host.fabric.env.items()
-    cluster = Cluster("f", 2, host.gpu_models[0], 8, [host, host])
+    cluster = ClusterSpec("f", 2, host.gpu_models[0], 8, [host, host])
     assert (cluster.uses_rdma, cluster_threshold(cluster).busbw) == (True, 304)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from orchestrator.errors import Failed
 from orchestrator.hosts.checks import examine, reachability
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.node.host import runtime
 from orchestrator.node.host.probe import HostFacts, PciDevice, RdmaNic
 from orchestrator.node.host.rails import find_rails
@@ -40,7 +40,7 @@ def two(host):
 def test_dead_or_undriven_rails_are_a_broken_fabric(flat_pci, fault, check):
     hosts = two(host_of(virtual_machine(flat_pci, **fault)))
     assert {each.check for each in known(*hosts) if each.severity == "error"} == {check}
-    cluster = Cluster("f", 2, hosts[0].gpu_models[0], 2, hosts)
+    cluster = ClusterSpec("f", 2, hosts[0].gpu_models[0], 2, hosts)
     assert cluster.uses_rdma
     assert cluster_threshold(cluster).busbw > 40
     with pytest.raises(Failed) as refusal:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.hosts.checks import examine
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.node.host.qos import Qos, parse_niccli, parse_nicctl
 from orchestrator.node.host.site_settings import Setting, parse_conf, read_site
 from orchestrator.render.tasks import render_check, render_ray
@@ -41,7 +41,7 @@ def with_site(host, **env):
 
 
 def volumes(*hosts, **env):
-    return Cluster("f", len(hosts), hosts[0].gpu_models[0], 4, hosts, env=env).fabric_volumes
+    return ClusterSpec("f", len(hosts), hosts[0].gpu_models[0], 4, hosts, env=env).fabric_volumes
 
 
 def test_the_user_outranks_the_site_and_the_site_discovery(cli, sysroot):
@@ -145,7 +145,7 @@ def test_the_check_and_the_job_mount_the_sites_files(sysroot):
     sysroot.put(CONF, "NCCL_TOPO_FILE=/opt/topo.xml")
     sysroot.put("opt/topo.xml", "<system/>")
     host = sysroot.host()
-    cluster = Cluster("f", 2, host.gpu_models[0], 4, [host, host])
+    cluster = ClusterSpec("f", 2, host.gpu_models[0], 4, [host, host])
     for task in (render_check(cluster), render_ray(cluster, "trainer:1", {})):
         mounted = yaml.safe_load(task.files[task.path])["volumes"]
         assert {f"{path}:/mnt/host{path}" for path in (f"/{CONF}", "/opt/topo.xml")} <= set(mounted)
@@ -193,7 +193,7 @@ def test_a_setting_that_does_not_fit_the_host_is_named(new_host, env, check, sev
 
 def test_a_site_that_turns_rdma_off_is_obeyed_and_one_host_that_does_is_at_fault(new_host):
     off = [with_site(new_host(name), NCCL_IB_DISABLE="1") for name in ("a", "b")]
-    assert not Cluster("f", 2, off[0].gpu_models[0], 4, off).uses_rdma
+    assert not ClusterSpec("f", 2, off[0].gpu_models[0], 4, off).uses_rdma
     assert kinds(known(*off)) == [("rdma-off", "warning")] * 2
     assert known(*off, env={"NCCL_IB_DISABLE": "0"}) == []
     (found, *_) = examine([off[0], new_host()], {})["a"]

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.clients.dstack.api import Job, TaskState
+from orchestrator.clients.dstack.api import NodeState, TaskState
 from orchestrator.errors import Failed
 from orchestrator.planning.check_task import CheckOptions
 from orchestrator.provision import clusters, containers, dstack_runs, fabric_check, inspection
@@ -19,7 +19,7 @@ NO_GPUS = "clusterctl: error: this container has 0 of the 8 GPUs that dstack cou
 
 def state_of(*statuses, status="running"):
     jobs = [
-        Job(f"job-{name}", rank, name, each, None, failed_by_itself=each == "failed")
+        NodeState(f"job-{name}", rank, name, each, None, failed_by_itself=each == "failed")
         for rank, (name, each) in enumerate(zip("ab", statuses, strict=True))
     ]
     return TaskState("amd-ray", "id", status, False, None, None, {}, [], jobs)

@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.node.host.site_settings import Setting
 from orchestrator.provision import counters
-from orchestrator.provision.allocations import Site
-from orchestrator.provision.fault_isolation import Inquiry
+from orchestrator.provision.allocations import Allocation
+from orchestrator.provision.fault_isolation import FaultIsolator
 from orchestrator.rccl.parse import parse_output
 from orchestrator.rccl.threshold import cluster_threshold, given_threshold
 from orchestrator.rccl.trials import Result
@@ -32,9 +32,9 @@ def inquire(text, gpu_id="74a5", earlier=None, site_env=()):
         crossed.extend(trial for trial in trials if len(trial.hosts) > 1)
         return [Result(trial, 45 if trial.nics else 360) for trial in trials]
 
-    inquiry = Inquiry(Site(cluster, {}, {}), judgement, text, earlier, False, False)
-    found = inquiry.run(measure)
-    return inquiry.conclude(found), found.culprits, crossed
+    isolator = FaultIsolator(Allocation(cluster, {}, {}), judgement, text, earlier, False, False)
+    found = isolator.run(measure)
+    return isolator.conclude(found), found.culprits, crossed
 
 
 @pytest.mark.parametrize(("first", "bad"), [((), ["gpu-2"]), (ALL, ["gpu-1", "gpu-2"])])
@@ -56,7 +56,7 @@ def test_one_nic_without_gpudirect_explains_a_drop():
 
 
 def test_gpudirect_does_not_explain_wrong_results(monkeypatch):
-    monkeypatch.setattr(Inquiry, "_counters", lambda _: {})
+    monkeypatch.setattr(FaultIsolator, "_counters", lambda _: {})
     debug = channels("gpu-1") + channels("gpu-2", ALL)
     judgement, culprits, crossed = inquire(perf_log(46, wrong="2") + debug)
     assert (judgement.verdict, culprits) == ("fail", [])

@@ -2,14 +2,14 @@ import pytest
 
 from orchestrator.errors import Failed
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Attempt, Gate, Job
-from orchestrator.provision.image_check import proof, proved_by
+from orchestrator.models.run import Attempt, FabricCheckOptions, RunSpec
+from orchestrator.provision.image_check import cached_image_check, image_check_for
 from tests.builders import cluster_of, new_run
 from tests.lab.sysfs import broadcom_host
 from tests.rccl.debug_lines import channels
 from tests.rccl.test_image import timed
 
-CHECKED = Job(launch=Launch([], []), check_image=True)
+CHECKED = RunSpec(launch=Launch([], []), check_image=True)
 ATTEMPT = Attempt(job_id="a", command=[], hosts=[], log_offset=0)
 PROVED = {"job": CHECKED, "cluster_id": "c", "prepared_on": "c", "state": "succeeded"}
 
@@ -25,33 +25,35 @@ def next_run(**fields):
         {"prepared_on": None},
         {"state": "failed"},
         {"history": [ATTEMPT, ATTEMPT]},
-        {"job": Job(launch=Launch([], []), check_image=False)},
-        {"job": Job(launch=Launch([], [], on_gpus=False), check_image=True)},
+        {"job": RunSpec(launch=Launch([], []), check_image=False)},
+        {"job": RunSpec(launch=Launch([], [], on_gpus=False), check_image=True)},
     ],
 )
 def test_only_a_checked_and_faultless_run_in_the_same_containers_is_proof(difference):
     new_run("last", **PROVED | difference)
-    assert proved_by(next_run()) is None
+    assert cached_image_check(next_run()) is None
 
 
 def test_the_proof_lasts_until_a_run_fails():
     new_run("good", **PROVED)
     record = next_run()
-    assert proved_by(record) == "good"
-    assert proved_by(record.model_copy(update={"history": [ATTEMPT, ATTEMPT]})) is None
+    assert cached_image_check(record) == "good"
+    assert cached_image_check(record.model_copy(update={"history": [ATTEMPT, ATTEMPT]})) is None
     new_run("bad", **PROVED | {"state": "failed"})
-    assert proved_by(record) is None
+    assert cached_image_check(record) is None
 
 
 def test_a_crawling_image_stops_the_job_and_names_one_of_two_namesakes():
     cluster = cluster_of(broadcom_host("gpu-1"), broadcom_host("gpu-2"))
-    assert "--by-address" not in proof(cluster, Launch([], []), Gate()).command
+    assert (
+        "--by-address" not in image_check_for(cluster, Launch([], []), FabricCheckOptions()).command
+    )
     for host in cluster.hosts:
         host.facts.hostname = "guest"
     text = channels("10.0.0.11") + channels("10.0.0.12", range(8)) + timed(600, 600, busbw=46)
-    check = proof(cluster, Launch([], []), Gate())
+    check = image_check_for(cluster, Launch([], []), FabricCheckOptions())
     assert "--by-address" in check.command
     with pytest.raises(Failed, match="threshold of 304: GPUDirect is off on gpu-2,"):
         check.require(text)
-    for accepting in (None, Gate(min_busbw=40)):
-        proof(cluster, Launch([], []), accepting).require(text)
+    for accepting in (None, FabricCheckOptions(min_busbw=40)):
+        image_check_for(cluster, Launch([], []), accepting).require(text)

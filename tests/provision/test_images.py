@@ -118,7 +118,7 @@ class Docker:
         )
 
 
-class Site:
+class Allocation:
     def __init__(self, store):
         self.registry = []
         self.hosts = {name: Docker(self.registry, store) for name in ("a", "b", "spare")}
@@ -144,7 +144,7 @@ def site(request, monkeypatch):
     monkeypatch.setattr(inspection, "connected", contextlib.nullcontext)
     monkeypatch.setattr(docker_images, "pull", lambda reference: here.docker.pull(reference))
     monkeypatch.setattr(docker_images, "_docker", lambda *argv: here.docker.command(*argv))
-    return Site(request.param)
+    return Allocation(request.param)
 
 
 def test_a_second_run_names_the_image_as_the_first_did_so_a_spare_can_pull_it(site):

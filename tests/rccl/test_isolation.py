@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.rccl.isolation import Case, isolate
+from orchestrator.rccl.isolation import IsolationOptions, isolate
 from orchestrator.rccl.trials import Result, Trial, read_result
 from tests.builders import perf_log
 from tests.rccl.simulation import trial
@@ -39,7 +39,9 @@ def search(count, speed, counters=None, **case):
         ]
 
     rails = {f"h{n}": [f"nic{r}" for r in range(4)] for n in range(count)}
-    case = Case(rails, **{"gpus_per_host": 4, "fleet_failed": True, "pair_floor": 304, **case})
+    case = IsolationOptions(
+        rails, **{"gpus_per_host": 4, "fleet_failed": True, "pair_floor": 304, **case}
+    )
     found = isolate(case, measure, lambda: counters or {})
     return (
         [(each.host, each.device) for each in found.culprits],

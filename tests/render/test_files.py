@@ -8,7 +8,7 @@ from dstack._internal.utils.interpolator import VariablesInterpolator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.models.cluster import Cluster
+from orchestrator.models.cluster import ClusterSpec
 from orchestrator.models.gpus import GPU_MODELS
 from orchestrator.render.tasks import render_check, render_ray
 from orchestrator.store.fleets import save_fleet
@@ -16,7 +16,7 @@ from tests.builders import fleet_of
 from tests.conftest import CHECKOUT
 from tests.examples import sealed_examples
 
-PLAIN = Cluster("amd-fleet", 2, GPU_MODELS[-1], 8)
+PLAIN = ClusterSpec("amd-fleet", 2, GPU_MODELS[-1], 8)
 
 
 def parsed(text):
@@ -56,7 +56,7 @@ def test_dstack_parses_every_dry_run(cli, command):
 
 @given(st.sampled_from(GPU_MODELS), st.integers(1, 1024), st.integers(1, 8))
 def test_a_task_asks_for_exactly_its_cluster(gpu, nodes, count):
-    cluster = Cluster("amd-fleet", nodes, gpu, count)
+    cluster = ClusterSpec("amd-fleet", nodes, gpu, count)
     for task in (render_check(cluster), render_ray(cluster, "image:1", {})):
         config = parsed(task.files[task.path])
         wanted = config.resources.gpu

@@ -44,7 +44,7 @@ class GpuUse:
 
 
 @dataclass(frozen=True)
-class Job:
+class NodeState:
     # Also a label of its container.
     id: str
     rank: int
@@ -64,7 +64,7 @@ class TaskState:
     image: str | None
     tags: Mapping[str, str]
     variables: Sequence[str]
-    jobs: Sequence[Job]
+    jobs: Sequence[NodeState]
     # The hosts' own name for the image, where clusterctl pulled it.
     local_image: str | None = None
 
@@ -256,7 +256,7 @@ def _task_state(run: Any) -> TaskState:
     for job in run.jobs:
         last = job.job_submissions[-1]
         jobs.append(
-            Job(
+            NodeState(
                 id=str(last.id),
                 rank=job.job_spec.job_num,
                 hostname=last.job_provisioning_data and last.job_provisioning_data.hostname,

@@ -29,7 +29,7 @@ def numbered_folders(listings: Sequence[Listing], prefix: str) -> list[tuple[int
     return sorted(found, key=lambda each: each[0])
 
 
-def lack(files: Files, needed: Iterable[str]) -> str | None:
+def missing_files(files: Files, needed: Iterable[str]) -> str | None:
     missing = [file for file in needed if not files.get(file)]
     more = f", and {len(missing) - 1} more" if missing[1:] else ""
     return f"it lacks a whole {missing[0]}{more}" if missing else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from orchestrator.frameworks.common import flags as f
-from orchestrator.frameworks.common.checkpoint_folders import lack, numbered_folders
+from orchestrator.frameworks.common.checkpoint_folders import missing_files, numbered_folders
 from orchestrator.models.framework import Checkpoint
 from orchestrator.node.host.checkpoint_files import Listing
 
@@ -16,7 +16,7 @@ def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
     for step, folder, files in numbered_folders(listings, "checkpoint-"):
         # The script writes this once every rank has saved.
         marks = [int(file[9:]) for file in files if re.fullmatch("saved-by-[0-9]{1,7}", file)]
-        flaw = lack(files, _NEEDED) or (None if marks else "not every rank had saved")
+        flaw = missing_files(files, _NEEDED) or (None if marks else "not every rank had saved")
         found.append(Checkpoint(step, folder, flaw, bool(marks), max(marks, default=None)))
     return found
 

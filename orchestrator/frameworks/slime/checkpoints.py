@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 
-from orchestrator.frameworks.common.checkpoint_folders import lack, merged_folders, numbered_folders
+from orchestrator.frameworks.common.checkpoint_folders import (
+    merged_folders,
+    missing_files,
+    numbered_folders,
+)
 from orchestrator.models.framework import Checkpoint
 from orchestrator.node.host.checkpoint_files import Listing
 
@@ -15,7 +19,7 @@ def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
     for rollout, folder, files in numbered_folders(listings, "iter_"):
         # The data's position is saved after the weights, and .metadata after the weights' shards.
         position = f"global_dataset_state_dict_{rollout}.pt"
-        flaw = lack(files, [".metadata"]) or lack(states, [position])
+        flaw = missing_files(files, [".metadata"]) or missing_files(states, [position])
         trackers = {_TRACKER: str(rollout)}
         found.append(
             Checkpoint(rollout + 1, folder, flaw, states.get(position, False), trackers=trackers)

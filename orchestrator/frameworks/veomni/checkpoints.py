@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.frameworks.common import flags as f
-from orchestrator.frameworks.common.checkpoint_folders import lack, numbered_folders
+from orchestrator.frameworks.common.checkpoint_folders import missing_files, numbered_folders
 from orchestrator.models.framework import Checkpoint
 from orchestrator.node.host.checkpoint_files import Listing
 
@@ -13,7 +13,7 @@ def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
     for step, folder, files in numbered_folders(listings, "global_step_"):
         ranks = sum(file.startswith("extra_state/") for file in files)
         states = [f"extra_state/extra_state_rank_{rank}.pt" for rank in range(ranks or 1)]
-        flaw = lack(files, [".metadata", *states])
+        flaw = missing_files(files, [".metadata", *states])
         found.append(Checkpoint(step, folder, flaw, files.get(".metadata", False), ranks))
     return found
 

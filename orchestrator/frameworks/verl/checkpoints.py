@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.frameworks.common.checkpoint_folders import Files, lack, numbered_folders
+from orchestrator.frameworks.common.checkpoint_folders import Files, missing_files, numbered_folders
 from orchestrator.frameworks.verl.overrides import parse_overrides, setting
 from orchestrator.models.framework import Checkpoint
 from orchestrator.node.host.checkpoint_files import Listing
@@ -30,7 +30,7 @@ def _checkpoint(step: int, folder: str, files: Files, tracked: int) -> Checkpoin
         for role, kind in sorted(parts)
         for rank in range(world_size or 0)
     ]
-    flaw = lack(files, [*needed, _DATA_ORDER])
+    flaw = missing_files(files, [*needed, _DATA_ORDER])
     if (
         not flaw
         and not shards

@@ -30,7 +30,7 @@ _OWN_PRUNING = (
     "trainer.max_critic_ckpt_to_keep",
     "trainer.del_local_ckpt_after_load",
 )
-_LARGEST_LORA_RANK = 512  # vLLM's limit
+_MAX_LORA_RANK = 512  # vLLM's limit
 
 CPU_ENV = {
     "VERL_USE_EXTERNAL_MODULES": "clusterctl_node.cpu.verl_platform",
@@ -262,10 +262,8 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
             yield Problem(message, "leave it out, and use --keep-checkpoints N")
     rank_key = "actor_rollout_ref.model.lora_rank"
     rank = settings.get(rank_key)
-    if engine == "vllm" and isinstance(rank, int) and rank > _LARGEST_LORA_RANK:
-        yield Problem(
-            f"vLLM cannot serve a LoRA rank of {rank}", f"{rank_key}={_LARGEST_LORA_RANK}"
-        )
+    if engine == "vllm" and isinstance(rank, int) and rank > _MAX_LORA_RANK:
+        yield Problem(f"vLLM cannot serve a LoRA rank of {rank}", f"{rank_key}={_MAX_LORA_RANK}")
 
 
 def _data_problems(data: Source, row_format: str, batch: object) -> list[Problem]:

@@ -10,7 +10,7 @@ from orchestrator.models.finding import Finding, Severity, unknown
 from orchestrator.node.host.fabric import LINK_LOCAL, USER
 from orchestrator.node.variables import variable_forcing_tcp
 
-_MOST_SKEW_SECONDS = 2.0
+_MAX_SKEW_SECONDS = 2.0
 # AMD's design, and its acceptance test, for hosts of MI300X and later.
 _GBPS_PER_GPU = 400
 # These name a host's own devices.
@@ -174,7 +174,7 @@ def _clocks(hosts: Sequence[Host]) -> Iterator[tuple[str, Finding]]:
     middle = min(statistics.median_low(offsets), statistics.median_high(offsets), key=abs)
     for name, live in lives.items():
         ahead, behind = live.clock_ahead_at_least - middle, middle - live.clock_ahead_at_most
-        if max(ahead, behind) > _MOST_SKEW_SECONDS:
+        if max(ahead, behind) > _MAX_SKEW_SECONDS:
             skew = f"{ahead:.0f} s ahead of" if ahead > 0 else f"{behind:.0f} s behind"
             message = f"its clock is {skew} the others, which puts logs out of order"
             yield name, Finding("clock", "warning", message, "sudo timedatectl set-ntp true")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.models.cluster import Host
 from orchestrator.models.finding import Finding, unknown
-from orchestrator.node.host.runtime import Live
+from orchestrator.node.host.runtime import RuntimeFacts
 from orchestrator.util.durations import format_duration
 
 # clusterctl's own floors: two ROCm images, a 7B model with its data, and two PPO checkpoints of it.
@@ -24,7 +24,7 @@ def check(host: Host) -> Iterator[Finding]:
         yield unknown("clock", "the clock", "timedatectl")
 
 
-def _access(access: Live) -> Iterator[Finding]:
+def _access(access: RuntimeFacts) -> Iterator[Finding]:
     if access.sudo_problem:
         yield Finding(
             "sudo",
@@ -81,7 +81,7 @@ def _numa_balancing(host: Host) -> Iterator[Finding]:
         )
 
 
-def _kernel_log(live: Live) -> Iterator[Finding]:
+def _kernel_log(live: RuntimeFacts) -> Iterator[Finding]:
     """Never an error: the log tells of the past, and the other checks of what is left of it."""
     if live.kernel_events is None:
         yield unknown("kernel-log", "the kernel's log", "sudo dmesg")
@@ -113,7 +113,7 @@ def _acs(host: Host) -> Iterator[Finding]:
         )
 
 
-def _disks(live: Live) -> Iterator[Finding]:
+def _disks(live: RuntimeFacts) -> Iterator[Finding]:
     uses: dict[int, list[str]] = {}
     for use, disk in live.disks.items():
         if disk is None:

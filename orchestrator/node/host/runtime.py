@@ -34,7 +34,7 @@ class Disk:
 
 
 @dataclass
-class Live:
+class RuntimeFacts:
     """What dstack needs of the login, the disks and the clock. An empty text means no problem."""
 
     sudo_problem: str
@@ -101,7 +101,9 @@ def _settled_health(facts: HostFacts) -> Health:
     return read_health(Path("/"), facts, _read_with_sudo)
 
 
-def survey(folders: dict[str, str], ask_niccli: bool = False) -> tuple[HostFacts, Health, Live]:
+def survey(
+    folders: dict[str, str], ask_niccli: bool = False
+) -> tuple[HostFacts, Health, RuntimeFacts]:
     """`folders` are those whose free space matters, by purpose."""
     began = time.time()
     # A mere warning from sudo counts: dstack takes any output of its install steps for a failure.
@@ -123,7 +125,7 @@ def survey(folders: dict[str, str], ask_niccli: bool = False) -> tuple[HostFacts
     # A network file system whose server is gone never answers.
     asks = {use: functools.partial(_disk, folder) for use, folder in folders.items()}
     disks = run_together(asks, _DISK_SECONDS)
-    live = Live(
+    live = RuntimeFacts(
         sudo_problem=sudo_problem,
         docker_problem="" if works or sudo_problem else _problem(docker) or "it does not answer",
         has_curl=shutil.which("curl") is not None,

@@ -14,7 +14,7 @@ from . import hub, toy
 from .formats import Row, convert
 from .readers import DataError, Located, find_splits, read_rows
 
-_MOST_HELD_OUT = 500
+_MAX_HELD_OUT = 500
 
 
 def make_once(folder: Path, fill: Callable[[Path], object]) -> None:
@@ -68,7 +68,7 @@ def _not_empty(rows: Iterator[Row], location: str) -> Iterator[Row]:
 
 def held_out(train_rows: int) -> int:
     """How many of the last rows validate a set that has no test split."""
-    return min(max(train_rows // 10, 1), _MOST_HELD_OUT)
+    return min(max(train_rows // 10, 1), _MAX_HELD_OUT)
 
 
 def write_rows(rows: Iterable[Row], file: Path) -> None:
