@@ -71,7 +71,7 @@ def main():
     print("| What | clusterctl | Plain dstack | Ratio |\n|---|---|---|---|")
     print(f"| A lost host is noticed | {noticed:.0f} s | {dstack:.0f} s | {noticed / dstack:.2f} |")
     print(f"| Training goes on, with a spare | {training:.0f} s | | |")
-    print(f"| A crashed trainer is sent again | {resubmitted:.1f} s | | |")
+    print(f"| A crashed trainer is submitted again | {resubmitted:.1f} s | | |")
 
 
 if __name__ == "__main__":

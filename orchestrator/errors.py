@@ -23,7 +23,7 @@ class ClusterctlError(Exception):
 
     @classmethod
     def from_problems(cls: type[_Error], problems: Sequence[Problem]) -> _Error:
-        """One error for everything that is wrong, so that the user can mend it in one go."""
+        """One error for everything that is wrong, so that the user can fix it in one go."""
         error = cls("\n".join(problem.message for problem in problems))
         error.problems = list(problems)
         return error

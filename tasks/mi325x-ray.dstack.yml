@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 4be49def84a0a024
-# clusterctl-seal v1 eb3a9c708f5f6acc
+  clusterctl_fit: e68dddabf487fb71
+# clusterctl-seal v1 bf6e4a9b149676bf

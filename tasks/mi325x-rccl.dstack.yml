@@ -36,5 +36,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 24db7c95779f38c5
-# clusterctl-seal v1 57f0f03020ac7347
+  clusterctl_fit: a73dbf6ec21f1726
+# clusterctl-seal v1 cc72bdd0bffea283

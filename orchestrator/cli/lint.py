@@ -13,7 +13,7 @@ from orchestrator.cli.output import paint, print_json
 
 def lint(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="dstack fleet or task files.")],
-    fix: Annotated[bool, Option("--fix", help="Mend what is safe to mend.")] = False,
+    fix: Annotated[bool, Option("--fix", help="Fix what is safe to fix.")] = False,
     json: options.Json = False,
 ) -> None:
     """Find mistakes in hand-written dstack files, offline."""
@@ -33,6 +33,6 @@ def lint(
                 f"{each.file}:{each.line}: {label} {each.message} [{each.rule}]\n  fix: {each.fix}"
             )
         fixable = sum(each.fixable for each in found)
-        more = f"; mended: {fixed}" if fix else f"; --fix mends {fixable}" if fixable else ""
+        more = f"; fixed: {fixed}" if fix else f"; --fix corrects {fixable}" if fixable else ""
         print(f"errors: {errors}; warnings: {len(found) - errors}{more}")
     raise typer.Exit(int(errors > 0))

@@ -31,7 +31,7 @@ def metrics(
     as_csv: Annotated[bool, Option("--csv", help="Print a row for each step.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Plot a run's figures, over all of its restarts."""
+    """Plot a run's metrics, over all of its restarts."""
     from orchestrator.frameworks.common.metrics import (
         PLAIN_NAMES,
         headline_series,

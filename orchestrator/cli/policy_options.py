@@ -35,7 +35,7 @@ OnFinish = Annotated[
         "--on-finish", metavar="URL", envvar="CLUSTERCTL_ON_FINISH", help="Post the result there."
     ),
 ]
-Detach = Annotated[bool, Option("--detach", "-d", help="Return once the job is sent.")]
+Detach = Annotated[bool, Option("--detach", "-d", help="Return once the job is submitted.")]
 
 
 def policy(

@@ -52,7 +52,7 @@ def _details(record: "RunRecord") -> dict[str, str | None]:
     return {
         "reason": record.reason,
         "now": record.events[-1].message if record.state == "recovering" else None,
-        "contact": "lost, so these figures may be old"
+        "contact": "lost, so these metrics may be old"
         if record.out_of_contact and not record.is_over
         else None,
         "reward": _trend(record.recent_rewards) if record.recent_rewards[1:] else None,

@@ -26,7 +26,7 @@ class LintFinding:
 
 
 def lint(path: Path, fix: bool) -> tuple[list[LintFinding], int]:
-    """What is left, and how many findings were mended."""
+    """What is left, and how many findings were fixed."""
     data = read_settings_bytes(path)
     text = decode(data)
     found, violations = _findings(path, text)
@@ -34,12 +34,12 @@ def lint(path: Path, fix: bool) -> tuple[list[LintFinding], int]:
         return found, 0
     if "\ufffd" in text:
         raise BadInput(
-            f"{path} is not UTF-8, so mending it would lose characters", "save it as UTF-8"
+            f"{path} is not UTF-8, so fixing it would lose characters", "save it as UTF-8"
         )
     fixed = Document(text).fixed(violations)
     left, _ = _findings(path, fixed)
     if _count(left, "yaml", "dstack") > _count(found, "yaml", "dstack"):
-        raise BadInput(f"mending {path} would break it, so it is unchanged", "mend it by hand")
+        raise BadInput(f"fixing {path} would break it, so it is unchanged", "fix it by hand")
     target = path.resolve()
     draft = target.with_name(f".{target.name}.draft")
     draft.write_bytes(encode_like(fixed, data))

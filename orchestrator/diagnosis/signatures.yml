@@ -29,7 +29,7 @@
     - libibverbs*no userspace device-specific driver found
   cause: The RDMA provider library in the container does not fit the host's kernel driver, which hides the NICs.
   fix: >-
-    Install the NIC maker's library for that driver on the host, where clusterctl finds and
+    Install the NIC vendor's library for that driver on the host, where clusterctl finds and
     preloads it; `clusterctl doctor` shows which one a job gets.
   retryable: false
 
@@ -143,7 +143,7 @@
     - UCX ERROR failed to register address
   cause: The NIC could not register GPU memory for GPUDirect.
   fix: >-
-    Mend peer memory on the host (`clusterctl doctor`), and turn a UCX plugin off with
+    Fix peer memory on the host (`clusterctl doctor`), and turn a UCX plugin off with
     --env NCCL_NET_PLUGIN=none. Until then --env NCCL_NET_GDR_LEVEL=0 works, more slowly.
   retryable: false
 

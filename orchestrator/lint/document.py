@@ -1,4 +1,4 @@
-"""Finds a fault in a file's text, and mends it there, so that comments and layout stay."""
+"""Finds a fault in a file's text, and fixes it there, so that comments and layout stay."""
 
 import re
 from collections.abc import Sequence

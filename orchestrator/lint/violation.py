@@ -1,4 +1,4 @@
-"""What a rule reports, and how it can be mended."""
+"""What a rule reports, and how it can be fixed."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -120,7 +120,7 @@ class Launch:
 class Step:
     # Counted from 1.
     number: int
-    # All of the trainer's figures, under its own names.
+    # All of the trainer's metrics, under its own names.
     metrics: Mapping[str, float]
     reward: float | None = None
     validation: float | None = None

@@ -53,7 +53,7 @@ def allocate(fleet: Fleet, cluster: ClusterSpec, placement: Placement) -> Iterat
             for name in sorted(
                 (faults.keys() & {h.name for h in usable}) - {h.name for h in hosts}
             ):
-                log.info("passing over %s: %s", name, faults[name])
+                log.info("skipping %s: %s", name, faults[name])
         hosts = in_fleet_order(fleet, hosts)
         findings = host_check.examine(connections, hosts, cluster.env)
         if not host_check.errors_in(findings):

@@ -37,7 +37,7 @@ def image_check_for(
         )
         if not verdict.passed:
             raise Failed(
-                f"{verdict.message}, so the job was not sent",
+                f"{verdict.message}, so the job was not submitted",
                 f"{verdict.fix}; --skip-image-check trains regardless",
                 log=text,
             )

@@ -28,10 +28,11 @@ class FabricCheckFailed(Failed):
         judgement = report.judgement
         outcome = "failed" if judgement.verdict == "fail" else "was inconclusive"
         without = " ".join(f"--exclude {name}" for name in judgement.bad_hosts)
+        reasons = "; ".join(judgement.reasons)
         usable = 0 < len(judgement.bad_hosts) < len(report.hosts)
         super().__init__(
-            f"the fabric check {outcome}, so the job was not sent: {'; '.join(judgement.reasons)}",
-            (f"train without the fault: {without}" if usable else "mend the fabric")
+            f"the fabric check {outcome}, so the job was not submitted: {reasons}",
+            (f"train without the fault: {without}" if usable else "fix the fabric")
             + ", or train regardless with --skip-check",
         )
         self.report = report

@@ -39,7 +39,7 @@ class Culprit:
 @dataclass
 class Isolation:
     culprits: list[Culprit] = field(default_factory=list)
-    # Faults that are real, but that cannot be laid at one host's door.
+    # Faults that are real, but that cannot be blamed on one host.
     open_questions: list[str] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
 

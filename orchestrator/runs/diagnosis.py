@@ -24,7 +24,7 @@ def of_file(path: Path) -> list[Diagnosis]:
 
 
 def of_last_attempt(run: RunStore, reason: str) -> list[Diagnosis]:
-    """From the trainer's log, or those of the steps before it. Earlier attempts were mended."""
+    """From the trainer's log, or those of the steps before it. Only the last attempt counts."""
     record = run.read()
     offset = record.history[-1].log_offset if record.history else 0
     if run.log_file.exists() and run.log_file.stat().st_size > offset:

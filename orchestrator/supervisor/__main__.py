@@ -81,7 +81,7 @@ def main(run: RunStore) -> None:
                 return
             except Exception as error:  # the job is left alone, and taken up again from its record
                 traceback.print_exc()
-                log.warning("the supervisor tripped: %s; see %s", error, run.supervisor_log_file)
+                log.warning("the supervisor crashed: %s; see %s", error, run.supervisor_log_file)
                 time.sleep(5)
             finally:
                 backend.close()

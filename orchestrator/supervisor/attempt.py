@@ -168,7 +168,7 @@ class AttemptMonitor:
             start = (
                 f"from step {attempt.resumed_from}" if attempt.resumed_from else "from the start"
             )
-            record_event(self._run, "sent", f"the trainer was sent, to train {start}")
+            record_event(self._run, "sent", f"job submitted, to train {start}")
         self.read_log()
         if self._overdue():
             # The stream may be what has stalled.

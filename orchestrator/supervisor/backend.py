@@ -38,6 +38,4 @@ class Backend(Protocol):
 
 def ready_checkpoint(run: RunStore, disks: checkpoints.Disks, chosen: Checkpoint | None) -> None:
     for each in checkpoints.make_ready(disks, run.read(), chosen):
-        record_event(
-            run, "recovery", f"passing over the checkpoint of step {each.step}: {each.flaw}"
-        )
+        record_event(run, "recovery", f"skipping the checkpoint of step {each.step}: {each.flaw}")

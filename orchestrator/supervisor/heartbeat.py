@@ -21,7 +21,7 @@ _CONFIRMATION_TRIES = 2
 
 class Heartbeat:
     def __init__(self, hosts: Sequence[Host], observers: Sequence[Host] = ()) -> None:
-        """`onlookers` are not the run's, and only serve as witnesses."""
+        """`observers` are not the run's, and only confirm a loss."""
         self._hosts = {host.name: host for host in hosts}
         self._connections: dict[str, Connection] = {}
         self._heard = dict.fromkeys(self._hosts, time.monotonic())

@@ -192,7 +192,7 @@ class Supervisor:
                 if wait.elapsed > record.policy.host_timeout:
                     waited = format_duration(wait.elapsed)
                     raise FatalError(
-                        f"no healthy cluster was to be had in {waited}: {error}"
+                        f"no healthy cluster was available in {waited}: {error}"
                     ) from error
                 # By its start, since the end of a message may hold figures that keep changing.
                 if str(error)[:40] != last_trouble:

@@ -98,7 +98,7 @@ class TestFiveHosts(EachFault):
         with lab.cut_off("gpu-3"), lab.port_down("gpu-4", "rocep1"):
             checked = lab.clusterctl("rccl-check", "--nodes=2", "--exclude=gpu-2")
             assert "gpu-3: cannot reach" in lab.clusterctl("doctor", expect=3).err
-        assert "passing over gpu-3" in checked.err
-        assert "passing over gpu-4: the port of rocep1" in checked.err
+        assert "skipping gpu-3" in checked.err
+        assert "skipping gpu-4: the port of rocep1" in checked.err
         newest = lab.clusterctl("rccl-check", "--history", "--json").json["checks"][0]
         assert newest["hosts"] == ["gpu-1", "gpu-5"]

@@ -76,7 +76,7 @@ def test_a_kill_in_the_middle_of_a_save(lab):
     lab.signal("ray::Worker", signal.SIGKILL, "gpu-2")
     result = finished(lab, "save", repeated=[7, 8])
     assert "which the hosts share" in submitted.err
-    assert "passing over the checkpoint of step 9" in story(result)
+    assert "skipping the checkpoint of step 9" in story(result)
     assert "the cluster is still up" in story(result)
     assert "training has continued from step 6" in story(result)
     kept = sorted(path.name for path in (lab.folder / "shared/checkpoints/save").iterdir())
@@ -122,7 +122,7 @@ def test_losing_this_machines_own_connection_restarts_nothing(lab):
 
 
 @pytest.mark.thorough
-def test_what_a_retry_cannot_mend_stops_at_once_and_can_be_resumed(lab):
+def test_what_a_retry_cannot_fix_stops_at_once_and_can_be_resumed(lab):
     with lab.fault(None, "out-of-memory", 5):
         failed = submit(lab, "oom", "--json", expect=1).json
     assert (failed["attempts"], failed["findings"][0]["category"]) == (1, "gpu-oom")

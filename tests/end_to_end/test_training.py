@@ -41,9 +41,9 @@ def trained(lab):
         progress = ""
         for line in submit.stderr:
             progress += line
-            if line.startswith("the trainer was sent"):
+            if line.startswith("job submitted"):
                 break
-        assert "the trainer was sent" in progress, progress
+        assert "job submitted" in progress, progress
         processes = lab.processes()
         psutil.Process(submit.pid).children()[0].send_signal(signal.SIGINT)
         detached = submit.communicate()

@@ -26,7 +26,7 @@ env:
 commands:
   - apt-get install -y git
 """
-MENDED = """\
+FIXED = """\
 type: task  # ours
 name: train-it
 nodes: 2
@@ -129,7 +129,7 @@ def test_our_own_files_are_clean(cli, words):
 def test_fix_keeps_the_comments_and_the_encoding(cli, encoding, newline):
     Path("a.yml").write_bytes(TASK.replace("\n", newline).encode(encoding))
     assert cli("lint", "a.yml", "--fix").status == 0
-    assert Path("a.yml").read_bytes() == MENDED.replace("\n", newline).encode(encoding)
+    assert Path("a.yml").read_bytes() == FIXED.replace("\n", newline).encode(encoding)
 
 
 def test_fix_leaves_a_valid_file_and_spares_a_shared_line(cli):
@@ -252,7 +252,7 @@ def test_fix_changes_the_fault_and_not_its_lookalike(cli, entry, old, new):
         "name: ''\n",
     ],
 )
-def test_fix_leaves_what_it_cannot_mend_safely(cli, rest):
+def test_fix_leaves_what_it_cannot_fix_safely(cli, rest):
     assert findings(cli, text := f"type: task\ncommands: [x]\n{rest}", "--fix")
     assert Path("a.yml").read_text() == text
 

@@ -1,4 +1,4 @@
-"""A run's figures over all of its attempts, and how much of its time went into them."""
+"""A run's metrics over all of its attempts, and how much of its time went into them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ PLAIN_NAMES = ("reward", "loss", "validation")
 
 
 def read_steps(lines: Iterable[str], frameworks: Sequence[Framework]) -> list[Step]:
-    """In order. Where a step was repeated, each figure keeps its last value."""
+    """In order. Where a step was repeated, each metric keeps its last value."""
     steps: dict[int, Step] = {}
     readers = [each.step_reader() for each in frameworks]
     for line in lines:

@@ -6,7 +6,7 @@ from orchestrator.models.framework import Step
 
 _STEP = re.compile(r"(?:^|[\s\])])step:(\d{1,12}) - (.*)")
 # A value is a bare number, or numpy's spelling of one.
-_FIGURE = re.compile(
+_METRIC = re.compile(
     r"(?P<name>\S.*):(?:np\.\w+\()?(?P<value>-?(?:\d[\d.]*(?:e[+-]?\d+)?|nan|inf))"
 )
 _TOTAL = re.compile(r"Total training steps: (\d{1,12})|Training Progress:.{0,200}?\d/(\d{1,12}) ")
@@ -22,9 +22,9 @@ def read_step(line: str) -> Step | None:
         return None
     metrics = {}
     for part in match[2].split(" - "):
-        figure = _FIGURE.match(part)
-        if figure and figure["value"].count(".") < 2:
-            metrics[figure["name"]] = float(figure["value"])
+        metric = _METRIC.match(part)
+        if metric and metric["value"].count(".") < 2:
+            metrics[metric["name"]] = float(metric["value"])
     if not metrics:
         return None
     scores = [v for name, v in metrics.items() if name.startswith("val-core/") and "/mean@" in name]

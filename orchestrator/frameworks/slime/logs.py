@@ -6,11 +6,11 @@ from orchestrator.models.framework import Step
 
 _LINE = re.compile(r"(?:^|\s)(rollout|step|perf|eval) (\d{1,12}): (\{.*)")
 # By pattern, since a `nan` in it makes the dictionary no Python literal.
-_FIGURE = re.compile(r"'([^']{1,200})': (?:np\.\w+\()?(-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
+_METRIC = re.compile(r"'([^']{1,200})': (?:np\.\w+\()?(-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
 
 
 class StepLines:
-    """Several lines from several processes make up one rollout's figures."""
+    """Several lines from several processes make up one rollout's metrics."""
 
     def __init__(self) -> None:
         self._rollout: int | None = None
@@ -19,7 +19,7 @@ class StepLines:
 
     def __call__(self, line: str) -> Step | None:
         match = _LINE.search(line) if ": {" in line else None
-        metrics = {name: float(value) for name, value in _FIGURE.findall(match[3])} if match else {}
+        metrics = {name: float(value) for name, value in _METRIC.findall(match[3])} if match else {}
         if match is None or not metrics:
             return None
         # `step N` counts the optimizer's steps, of which a rollout can have several.

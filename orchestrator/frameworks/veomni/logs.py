@@ -6,7 +6,7 @@ from orchestrator.models.framework import Step
 
 _BAR = re.compile(r"Epoch (\d{1,6})/(\d{1,6}):.{0,200}? (\d{1,12})/(\d{1,12}) \[([^\]]*)\]")
 _PACE = re.compile(r"(\d+\.\d+)(s/it|it/s)")
-_FIGURE = re.compile(r"([A-Za-z_][\w/()]*): (-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
+_METRIC = re.compile(r"([A-Za-z_][\w/()]*): (-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
 _LOADED = re.compile(r"Load distributed checkpoint from .{0,4096}global_step_(\d{1,12})")
 
 
@@ -21,7 +21,7 @@ class ProgressBar:
         if bar is None:
             return None
         number = (int(bar[1]) - 1) * int(bar[4]) + int(bar[3])
-        metrics = {name: float(value) for name, value in _FIGURE.findall(bar[5])}
+        metrics = {name: float(value) for name, value in _METRIC.findall(bar[5])}
         is_new, self._last = number != self._last, number
         if not (metrics and is_new):
             return None

@@ -17,7 +17,7 @@ from .site_settings import FILE_VARIABLES, Setting
 HOST_MOUNT = "/mnt/host"
 DISCOVERY, USER = "discovery", "user"
 IPV4, IPV6, LINK_LOCAL = "IPv4", "IPv6", "link-local"
-# Their kernel ABI follows the maker's driver release, so an image's own provider rarely fits.
+# Their kernel ABI follows the vendor's driver release, so an image's own provider rarely fits.
 PRELOADED_DRIVERS = ("bnxt_re", "ionic")
 _UPSTREAM_BNXT_ABI = 1
 

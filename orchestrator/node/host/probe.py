@@ -25,7 +25,7 @@ from .sysfs import (
 
 AMD_VENDOR = "1002"
 NIC_DRIVERS = {"14e4": "bnxt_re", "1dd8": "ionic", "15b3": "mlx5"}
-# NIC makers install their provider under /usr/local; distributions ship theirs elsewhere.
+# NIC vendors install their provider under /usr/local; distributions ship theirs elsewhere.
 PROVIDER_DIRS = (
     "/usr/local/lib",
     "/usr/local/lib/x86_64-linux-gnu",

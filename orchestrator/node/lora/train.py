@@ -45,12 +45,12 @@ class StepLines(TrainerCallback):  # type: ignore[misc]
         if not state.is_world_process_zero or "loss" not in logs:
             return
         seconds, tokens = time.monotonic() - self._began, float(logs.get("num_tokens", 0))
-        figures = {name: float(value) for name, value in logs.items()}
-        figures["perf/time_per_step"] = seconds
+        metrics = {name: float(value) for name, value in logs.items()}
+        metrics["perf/time_per_step"] = seconds
         if tokens > self._tokens:
-            figures["perf/throughput"] = (tokens - self._tokens) / seconds / args.world_size
+            metrics["perf/throughput"] = (tokens - self._tokens) / seconds / args.world_size
         self._tokens = tokens
-        shown = " - ".join(f"{name}:{value:.6g}" for name, value in figures.items())
+        shown = " - ".join(f"{name}:{value:.6g}" for name, value in metrics.items())
         print(f"step:{state.global_step} - {shown}", flush=True)
 
     def on_train_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
