@@ -65,10 +65,7 @@ class TestTwoHosts(EachFault):
         assert [len(each["nics"]) for each in result["measurements"]] == [0, 0, 2, 2, 2, 2]
 
     def test_a_drop_that_clears_the_mark_fails_and_two_hosts_may_not_tell_whose_it_is(self, lab):
-        assert (
-            lab.clusterctl("rccl-check", "--history", "--json").json["checks"][0]["verdict"]
-            == "pass"
-        )
+        lab.clusterctl("rccl-check")
         with lab.fault("gpu-2", "slow-network", "0.77"):
             result = lab.clusterctl("rccl-check", "--json", expect=1).json
         assert result["judged_busbw"] > result["threshold"]

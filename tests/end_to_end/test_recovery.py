@@ -81,9 +81,7 @@ def test_a_kill_in_the_middle_of_a_save(lab):
     assert "training has continued from step 6" in story(result)
     kept = sorted(path.name for path in (lab.folder / "shared/checkpoints/save").iterdir())
     assert kept == ["global_step_12", "global_step_9"]
-
-
-def test_the_figures_run_on_across_the_restart(lab):
+    # The metrics run on across the restart.
     steps = lab.clusterctl("metrics", "save", "--json").json["steps"]
     assert [each["metrics"]["weights"] for each in steps] == list(range(1, STEPS + 1))
     assert 0 < lab.clusterctl("report", "save", "--json").json["goodput"] < 1
@@ -137,12 +135,14 @@ def test_what_a_retry_cannot_fix_stops_at_once_and_can_be_resumed(lab):
     finished(lab, "oom", repeated=[1, 4, 7, 7])
 
 
+@pytest.mark.thorough
 def test_a_frozen_worker(lab):
     with paused_after_step_7(lab, "frozen", "--step-timeout=10"):
         lab.signal("ray::Worker", signal.SIGSTOP, "gpu-2")
     assert "the trainer hangs: no step after 7" in story(finished(lab, "frozen", repeated=[7]))
 
 
+@pytest.mark.thorough
 def test_the_ray_head_killed(lab):
     with paused_after_step_7(lab, "head"):
         lab.signal("gcs/gcs_server", signal.SIGKILL)

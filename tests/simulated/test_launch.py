@@ -113,6 +113,20 @@ def test_a_node_that_never_joins_is_named_and_the_gpus_are_freed(world):
     world.until(lambda: not world.containers())
 
 
+def test_hosts_that_another_dstack_run_holds_are_waited_for_and_the_run_is_named(world):
+    world.clusterctl("ray", "up")
+    world.dstack.run(RAY).config["name"] = "someone-elses"
+    refused = world.clusterctl(*job("--skip-check"), expect=1).err
+    assert "clusterctl dstack stop someone-elses" in refused
+    assert not world.dstack.run("someone-elses").stop_requested
+
+
+def test_a_port_that_is_down_is_refused_where_there_is_no_spare(world):
+    world.hosts["gpu-2"].port_down = True
+    assert "gpu-2: the port of" in world.clusterctl(*job("--exclude=gpu-3"), expect=1).err
+    assert world.tasks_started() == []
+
+
 def test_a_path_that_a_host_lacks_is_refused_before_any_task(world):
     world.hosts["gpu-1"].path("/data/rows").mkdir(parents=True)
     assert "nor on gpu-2" in world.clusterctl(*job("--data=host:/data/rows"), expect=2).err

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.fake.jobs import checkpoint_files, save_checkpoint
 from tests.simulated.conftest import (
     SHARED,
     command_job,
@@ -24,6 +25,16 @@ def test_a_crash_continues_from_the_last_checkpoint_in_the_same_containers(world
     world.clusterctl(*job())
     assert finished(world, repeated=[4])["attempts"] == 2
     assert world.tasks_started() == [CHECK, RAY]
+
+
+def test_a_checkpoint_that_was_cut_short_is_skipped(world):
+    pause_after_step_4(world)
+    hosts = [each.host for each in world.dstack.run(RAY).containers]
+    save_checkpoint(hosts, "/checkpoints/a", step=6, weights=6)
+    checkpoint_files(hosts, "/checkpoints/a/global_step_6")[0].write_bytes(b"PK")
+    world.script.crashes = [(5, CRASH)]
+    finished(world, repeated=[4])
+    assert "skipping the checkpoint of step 6" in story(world)
 
 
 def test_a_second_crash_in_a_row_measures_the_fabric_and_replaces_the_containers(world):
