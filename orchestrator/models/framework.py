@@ -90,8 +90,6 @@ class Launch:
     python_path: Sequence[str] = ()
     working_dir: str | None = None
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
-    memory: Memory = Memory()
     on_gpus: bool = True
     # In steps; None for never.
     save_every: int | None = None
@@ -106,6 +104,8 @@ class Launch:
     reports_steps: bool = True
     # It finds its own checkpoint, so it can simply be run again.
     resumes_itself: bool = False
+    warnings: Sequence[str] = ()
+    memory: Memory = Memory()
 
     def shell(self, command: Sequence[str]) -> str:
         """The trainer's command as a line for /bin/sh, in its folder and with its variables."""

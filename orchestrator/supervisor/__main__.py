@@ -88,7 +88,7 @@ def main(run: RunStore) -> None:
 
 
 def _stand_by(run: RunStore) -> None:
-    for slow in ("orchestrator.clients.dstack", "aiohttp"):
+    for slow in ("orchestrator.clients.dstack.api", "aiohttp"):
         importlib.import_module(slow)
     sys.stdin.read()
     if run.name not in run_names():
