@@ -9,5 +9,15 @@ from orchestrator.models.framework import (
     Step,
     StepReader,
 )
+from orchestrator.node.host.checkpoint_files import Listing
 
-__all__ = ["Checkpoint", "Framework", "Launch", "Request", "Source", "Step", "StepReader"]
+__all__ = [
+    "Checkpoint",
+    "Framework",
+    "Launch",
+    "Listing",
+    "Request",
+    "Source",
+    "Step",
+    "StepReader",
+]

@@ -35,6 +35,10 @@ class Overlay:
     def __getattr__(self, name):
         return getattr(self.module, name)
 
+    def __or__(self, other):
+        """For a class, which an inner function's annotations may name."""
+        return self.module | other
+
 
 @functools.cache
 def product_modules():
