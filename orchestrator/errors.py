@@ -1,7 +1,7 @@
 """Refusals and failures that a user can act on. Each kind has its own exit status."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 _Error = TypeVar("_Error", bound="ClusterctlError")
@@ -44,6 +44,10 @@ class BadInput(ClusterctlError):
 
     exit_status = 2
 
+    @classmethod
+    def from_os_error(cls, error: OSError) -> "BadInput":
+        return cls(f"{error.filename}: {error.strerror}", "check the path and its permissions")
+
 
 class Unreachable(ClusterctlError):
     """A host or a server could not be reached."""
@@ -53,6 +57,12 @@ class Unreachable(ClusterctlError):
 
 class NotListening(Unreachable):
     """The way there is open, and the server at its end is gone."""
+
+
+def refuse_together(flag: str, others: Mapping[str, object]) -> None:
+    given = [name for name, value in others.items() if value not in (None, False, [], {})]
+    if given:
+        raise BadInput(f"{', '.join(given)} cannot go with {flag}", f"leave out {given[0]}")
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

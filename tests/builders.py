@@ -5,9 +5,9 @@ from pathlib import Path
 
 from orchestrator.models.cluster import ClusterSpec, Fleet, Host, Login, Server
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import RunRecord, RunSpec
 from orchestrator.node.host.health import read_health
 from orchestrator.node.host.probe import Interface, read_facts
+from orchestrator.store.run_format import RunFile
 from orchestrator.store.runs import RunStore
 from tests.lab.sysfs import broadcom_host, build_sysroot
 
@@ -79,8 +79,8 @@ def perf_log(
     return "\n".join(lines) + "\n"
 
 
-def new_run(name, save_every=3, **fields):
-    """With nothing left for a supervisor to do once it is over, unless `fields` say otherwise."""
+def new_run(name, save_every=3, job=None, **fields):
+    """`fields` are keys of the run's file. By default it is over, with nothing left to do."""
     launch = Launch([], ["python3", "-m", "verl.trainer.main_ppo"], save_every=save_every)
     usual = {
         "recipe": "ppo-gsm8k",
@@ -88,11 +88,9 @@ def new_run(name, save_every=3, **fields):
         "request": "",
         "notified": True,
         "released": True,
-    }
-    usual |= {
         "state": "stopped",
         "checkpoint_dir": "/checkpoints/a",
-        "job": RunSpec(launch=launch, nodes=2),
+        "job": job or {"launch": launch, "nodes": 2},
     }
-    RunStore(name).create(RunRecord(name=name, **usual | fields))
+    RunStore(name).create(RunFile(name=name, **usual | fields).record())
     return RunStore(name)

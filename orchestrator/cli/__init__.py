@@ -1,4 +1,4 @@
-"""Each command parses its flags, calls its module in `commands/` and prints the result.
+"""Each command parses its flags, calls `api/` and prints the result.
 
-Workflows are imported inside the commands, which keeps `--help` quick.
+The API is imported inside the commands, which keeps `--help` quick.
 """

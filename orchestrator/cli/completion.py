@@ -24,21 +24,21 @@ def recipes() -> Iterable[str]:
 
 @_offers
 def runs() -> Iterable[str]:
-    from orchestrator.store.runs import run_names
+    from orchestrator.api.state import run_names
 
     return run_names()
 
 
 @_offers
 def fleets() -> Iterable[str]:
-    from orchestrator.store.fleets import all_fleets
+    from orchestrator.api.state import all_fleets
 
     return (fleet.name for fleet in all_fleets())
 
 
 @_offers
 def hosts() -> Iterable[str]:
-    from orchestrator.store.fleets import all_fleets
+    from orchestrator.api.state import all_fleets
 
     return (host.name for fleet in all_fleets() for host in fleet.hosts)
 

@@ -39,29 +39,22 @@ def diagnose(
 
 
 def _findings(target: str | None) -> "list[Diagnosis]":
-    from orchestrator.diagnosis import causes
-    from orchestrator.runs import diagnosis, supervisor_process
-    from orchestrator.store.runs import all_runs, find_run
-    from orchestrator.util.text import blocks_of_file
+    from orchestrator.api import logs, state
 
-    if target == "-":
-        return causes.diagnose(blocks_of_file(sys.stdin.buffer))
     if target is not None:
         path = Path(target)
-        if path.exists() and not path.is_dir():
-            return diagnosis.of_file(path)
-        names = [record.name for record in all_runs()]
-        if target not in names:
-            match = closest(target, names)
-            raise BadInput(
-                f"{target} is a folder" if path.is_dir() else f"there is no file or run '{target}'",
-                f"did you mean {match}?"
-                if match
-                else "give a log file, or a name from `clusterctl runs`",
-            )
-    run = find_run(target)
-    supervisor_process.current(run)
-    return diagnosis.of_run(run)
+        if target == "-" or (path.exists() and not path.is_dir()):
+            return logs.diagnose(target)
+        if target not in state.run_names():
+            hint = "give a log file, or a name from `clusterctl runs`"
+            if match := closest(target, state.run_names()):
+                hint = f"did you mean {match}?"
+            if path.is_dir():
+                raise BadInput(f"{target} is a folder", hint)
+            raise BadInput(f"there is no file or run '{target}'", hint)
+    from orchestrator.api.runs import get
+
+    return get(target).diagnose()
 
 
 def diagnoses_json(found: "Sequence[Diagnosis]") -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from orchestrator.cli.output import paint, print_json, print_problems
 from orchestrator.errors import Problem
 
 if TYPE_CHECKING:
-    from orchestrator.commands.doctor import Examination
+    from orchestrator.api.fleet import Examination
 
 
 def doctor(
@@ -30,16 +30,18 @@ def doctor(
     json: options.Json = False,
 ) -> None:
     """Check each host, changing nothing, and show the settings that a job there would get."""
-    from orchestrator.commands import doctor as command
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api import fleet as api
 
-    if sysroot:
-        options.refuse_together("--sysroot", {"HOST": hosts, "--file": file, "--fleet": fleet_name})
-        found = command.of_sysroot(sysroot)
-    elif hosts or file:
-        found = command.of_new_hosts(options.inventory(hosts, file, user, port, key, jump))
-    else:
-        found = command.of_fleet(require_fleet(fleet_name))
+    found = api.doctor(
+        hosts or [],
+        sysroot=sysroot,
+        fleet=fleet_name,
+        file=file,
+        user=user,
+        port=port,
+        key=key,
+        jump=jump,
+    )
     faulty = [
         name for name, own in found.findings.items() if any(f.severity == "error" for f in own)
     ]

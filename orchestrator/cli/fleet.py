@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +13,8 @@ from orchestrator.cli import options
 from orchestrator.cli.output import print_dry_run, print_json, print_table
 
 if TYPE_CHECKING:
-    from orchestrator.models.cluster import Fleet, Host
+    from orchestrator.api.fleet import FleetStatus
+    from orchestrator.models.cluster import Host
 
 app = typer.Typer(help="Inspect hosts and register them with dstack.")
 
@@ -42,21 +42,26 @@ def up(
     json: options.Json = False,
 ) -> None:
     """Inspect the hosts, write the fleet's YAML and apply it."""
-    from orchestrator.commands import fleet as command
-    from orchestrator.models.validation import parse_env
+    from orchestrator.api import fleet as api
 
-    inventory = options.inventory(hosts, file, user, port, key, jump)
-    inventory = replace(
-        inventory, name=name or inventory.name, network=network or inventory.network
-    )
-    request = command.FleetRequest(
-        inventory, file, checkpoint_dir, cache_dir, parse_env(env or []), force, skip_check
-    )
+    given: api.FleetOptions = {
+        "file": file,
+        "name": name,
+        "user": user,
+        "port": port,
+        "key": key,
+        "jump": jump,
+        "network": network,
+        "checkpoint_dir": checkpoint_dir,
+        "cache_dir": cache_dir,
+        "skip_check": skip_check,
+        "force": force,
+        "env": options.env(env),
+    }
     if dry_run:
-        print_dry_run(command.dry_run(request), json)
+        print_dry_run(api.plan_fleet(hosts or [], **given), json)
         return
-    fleet = command.up(request)
-    _print_fleet(fleet, command.host_states(fleet), json)
+    _print_fleet(api.fleet_up(hosts or [], **given), json)
     if not json:
         print("next: clusterctl rccl-check")
 
@@ -64,11 +69,9 @@ def up(
 @app.command()
 def status(fleet_name: options.FleetName = None, json: options.Json = False) -> None:
     """Show each host and its state in dstack."""
-    from orchestrator.commands.fleet import host_states
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api.fleet import fleet_status
 
-    fleet = require_fleet(fleet_name)
-    _print_fleet(fleet, host_states(fleet), json)
+    _print_fleet(fleet_status(fleet_name), json)
 
 
 @app.command()
@@ -76,11 +79,9 @@ def down(
     fleet_name: options.FleetName = None, force: options.EndJobs = False, json: options.Json = False
 ) -> None:
     """Stop all that clusterctl started. Checkpoints and caches stay on the hosts."""
-    from orchestrator.commands import fleet as command
-    from orchestrator.store.fleets import find_fleet
+    from orchestrator.api.fleet import fleet_down
 
-    fleet = find_fleet(fleet_name)
-    command.down(fleet, force)
+    fleet = fleet_down(fleet_name, force=force)
     if json:
         print_json({"name": fleet and fleet.name, "state": "down"})
     elif fleet:
@@ -131,9 +132,8 @@ def host_json(host: "Host", overrides: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _print_fleet(fleet: "Fleet", states: Mapping[str, str], as_json: bool) -> None:
-    from orchestrator.provision.inspection import describe_checkpoints
-
+def _print_fleet(status: "FleetStatus", as_json: bool) -> None:
+    fleet, states = status.fleet, status.states
     if as_json:
         print_json(
             {
@@ -160,7 +160,7 @@ def _print_fleet(fleet: "Fleet", states: Mapping[str, str], as_json: bool) -> No
             for host in fleet.hosts
         ],
     )
-    print(describe_checkpoints(fleet.checkpoint_dir, fleet.checkpoints_shared, len(fleet.hosts)))
+    print(status.describe_checkpoints())
 
 
 def dstack(
@@ -168,10 +168,8 @@ def dstack(
     fleet_name: options.FleetName = None,
 ) -> None:
     """Run dstack's own command line against the fleet's server."""
-    from orchestrator.provision.dstack_server import credentials_for
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api.fleet import dstack_env
 
-    credentials = credentials_for(require_fleet(fleet_name).server)
     beside_python = Path(sys.executable).with_name("dstack")
     program = str(beside_python) if beside_python.exists() else "dstack"
-    os.execvpe(program, [program, *(arguments or [])], {**os.environ, **credentials.env})
+    os.execvpe(program, [program, *(arguments or [])], {**os.environ, **dstack_env(fleet_name)})

@@ -17,12 +17,10 @@ def lint(
     json: options.Json = False,
 ) -> None:
     """Find mistakes in hand-written dstack files, offline."""
-    from orchestrator.commands import lint as command
+    from orchestrator.api import lint as api
 
-    # Every file is read before any is changed.
-    results = [command.lint(path, fix=False) for path in files]
-    results = [command.lint(path, fix=True) for path in files] if fix else results
-    found, fixed = [each for own, _ in results for each in own], sum(count for _, count in results)
+    result = api.lint(files, fix=fix)
+    found, fixed = result.findings, result.fixed
     errors = sum(each.severity == "error" for each in found)
     if json:
         print_json({"findings": list(map(asdict, found)), "mended": fixed})

@@ -70,7 +70,7 @@ def _root(
     if context.invoked_subcommand is None:
         print(context.get_help())
     elif not _CHANGES_NOTHING & set(context.obj):
-        from orchestrator.runs.supervisor_process import adopt_orphans
+        from orchestrator.api.state import adopt_orphans
 
         adopt_orphans()
 
@@ -94,9 +94,7 @@ def run(argv: Sequence[str]) -> int:
     except OSError as error:
         if error.filename is None:
             raise
-        refusal = BadInput(
-            f"{error.filename}: {error.strerror}", "check the path and its permissions"
-        )
+        refusal = BadInput.from_os_error(error)
     print_problems(refusal.problems)
     result: dict[str, object] = {"error": {"message": str(refusal), "hint": refusal.hint}}
     if refusal.log:

@@ -6,17 +6,18 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.output import print_json, require_writable, write_result
-from orchestrator.errors import BadInput, choices_hint
+from orchestrator.cli.output import print_json
+from orchestrator.errors import refuse_together
 
 if TYPE_CHECKING:
-    from orchestrator.models.framework import Step
+    from orchestrator.api.logs import StepMetrics
 
 
 def metrics(
@@ -32,69 +33,48 @@ def metrics(
     json: options.Json = False,
 ) -> None:
     """Plot a run's metrics, over all of its restarts."""
-    from orchestrator.frameworks.common.metrics import (
-        PLAIN_NAMES,
-        headline_series,
-        own_number,
-        with_plain_names,
-    )
+    from orchestrator.api import logs
+    from orchestrator.frameworks.common.metrics import headline_series
 
     if as_csv:
-        options.refuse_together("--csv", {"--json": json})
-    steps = [with_plain_names(step, wanted or []) for step in _steps(name, from_log)]
-    known = list(dict.fromkeys(key for step in steps for key in step.metrics))
-    for key in wanted or []:
-        if steps and key not in known:
-            raise BadInput(
-                f"the log has no metric '{key}'",
-                choices_hint(key, known + [n for n in PLAIN_NAMES if n != key]),
-            )
-    shown = wanted or known
-    if json:
-        each = [
-            {"step": own_number(s), "metrics": {k: s.metrics[k] for k in shown if k in s.metrics}}
-            for s in steps
-        ]
-        print_json({"steps": each})
-    elif as_csv:
-        _print_csv(steps, shown)
-    elif not steps:
-        print("the log has no training step")
-    else:
-        headline = {} if wanted else headline_series(steps)
-        named = {
-            k: [(float(own_number(s)), s.metrics[k]) for s in steps if k in s.metrics]
-            for k in wanted or known[:4]
-        }
-        _plot(headline or named)
-
-
-def _steps(name: str | None, from_log: str | None) -> "list[Step]":
-    from orchestrator.commands import metrics
-    from orchestrator.runs import supervisor_process
-    from orchestrator.store.runs import find_run
-
+        refuse_together("--csv", {"--json": json})
     if from_log is None:
-        supervisor_process.current(run := find_run(name))
-        return metrics.steps_of_run(run)
-    options.refuse_together("--from-log", {"RUN": name})
-    if from_log == "-":
-        return metrics.steps_of_log(sys.stdin.buffer)
-    with Path(from_log).open("rb") as file:
-        return metrics.steps_of_log(file)
+        from orchestrator.api.runs import get
+
+        steps = get(name).steps()
+    else:
+        refuse_together("--from-log", {"RUN": name})
+        steps = logs.steps_in(from_log)
+    rows = logs.select_metrics(steps, wanted or [])
+    names = wanted or list(dict.fromkeys(key for row in rows for key in row.metrics))
+    if json:
+        print_json({"steps": list(map(asdict, rows))})
+    elif as_csv:
+        _print_csv(rows, names)
+    elif not rows:
+        print("the log has no training step")
+    elif wanted:
+        _plot(_series(rows, wanted))
+    else:
+        _plot(headline_series(steps) or _series(rows, names[:4]))
 
 
-def _print_csv(steps: "Sequence[Step]", names: Sequence[str]) -> None:
-    from orchestrator.frameworks.common.metrics import own_number
+def _series(
+    rows: "Sequence[StepMetrics]", names: Sequence[str]
+) -> dict[str, list[tuple[float, float]]]:
+    return {
+        name: [(float(row.step), row.metrics[name]) for row in rows if name in row.metrics]
+        for name in names
+    }
 
+
+def _print_csv(rows: "Sequence[StepMetrics]", names: Sequence[str]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     # A spreadsheet would run a name that looks like a formula.
     writer.writerow(["step", *(f"'{n}" if n.startswith(tuple("=+-@\t")) else n for n in names)])
-    for step in steps:
-        values = (step.metrics.get(name, math.nan) for name in names)
-        writer.writerow(
-            [own_number(step), *(value if math.isfinite(value) else "" for value in values)]
-        )
+    for row in rows:
+        values = (row.metrics.get(name, math.nan) for name in names)
+        writer.writerow([row.step, *(value if math.isfinite(value) else "" for value in values)])
 
 
 def _plot(series: Mapping[str, Sequence[tuple[float, float]]]) -> None:
@@ -127,16 +107,11 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Write a run's curves, faults and exact command as one HTML page."""
-    from orchestrator.commands import metrics
-    from orchestrator.runs import supervisor_process
-    from orchestrator.store.runs import find_run
+    from orchestrator.api.runs import get
 
-    run = find_run(name)
-    require_writable(path := output or Path(f"{run.name}.html"))
-    supervisor_process.current(run)
-    page, times = metrics.report(run)
-    write_result(path, page)
+    run = get(name)
+    written = run.report(output)
     if json:
-        print_json({"name": run.name, "file": str(path), **times})
+        print_json({"name": run.name, **asdict(written), "file": str(written.file)})
     else:
-        print(f"{run.name}: goodput {times['goodput']:.0%}")
+        print(f"{run.name}: goodput {written.goodput:.0%}")

@@ -1,16 +1,12 @@
 """Flags that several commands share."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from orchestrator.cli import completion
-
-if TYPE_CHECKING:
-    from orchestrator.hosts.inventory import Inventory
-    from orchestrator.planning.placement import Placement
+from orchestrator.errors import BadInput
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 DryRun = Annotated[
@@ -90,44 +86,12 @@ RecipeName = Annotated[
 ]
 
 
-def inventory(
-    hosts: list[str] | None,
-    file: Path | None,
-    user: str | None,
-    port: int | None,
-    key: str | None,
-    jump: str | None,
-) -> "Inventory":
-    from orchestrator.commands.fleet import read_inventory
-    from orchestrator.hosts.inventory import HostSpec, parse_host
-
-    defaults = HostSpec("", user, port, key, parse_host(jump, "--jump: ") if jump else None)
-    return read_inventory(hosts or [], file, defaults)
-
-
-def placement(
-    fleet: str | None,
-    nodes: int | None,
-    gpu: str | None,
-    env: list[str] | None,
-    exclude: list[str] | None,
-    checkpoint_dir: str | None = None,
-) -> "Placement":
-    from orchestrator.models.validation import parse_env
-    from orchestrator.planning.placement import Placement
-
-    return Placement(fleet, nodes, gpu, checkpoint_dir, parse_env(env or []), host_names(exclude))
-
-
-def host_names(words: list[str] | None) -> list[str]:
-    from orchestrator.hosts.inventory import expand_hosts
-
-    return [name for word in words or [] for name in expand_hosts(word, "--exclude: ")]
-
-
-def refuse_together(flag: str, others: Mapping[str, object]) -> None:
-    from orchestrator.errors import BadInput
-
-    given = [name for name, value in others.items() if value not in (None, False, [])]
-    if given:
-        raise BadInput(f"{', '.join(given)} cannot go with {flag}", f"leave out {given[0]}")
+def env(assignments: list[str] | None) -> dict[str, str]:
+    variables = {}
+    for assignment in assignments or []:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            # The text is not repeated, in case it is a pasted secret.
+            raise BadInput("--env takes NAME=VALUE", "--env NCCL_IB_TC=104")
+        variables[name] = value
+    return variables

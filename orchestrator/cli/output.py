@@ -6,10 +6,9 @@ import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TextIO
 
-from orchestrator.errors import BadInput, Problem
+from orchestrator.errors import Problem
 
 _COLOURS = {"red": 31, "green": 32, "yellow": 33}
 
@@ -59,17 +58,6 @@ def print_table(
         print("  ".join(map(pad, row, widths)).rstrip())
 
 
-def require_writable(path: Path) -> None:
-    """Asked before the work, which may take minutes."""
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise BadInput(f"cannot write {path}", "name a file in a folder that you can write to")
-
-
-def write_result(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", errors="replace")
-    print(f"wrote {path}", file=sys.stderr)
-
-
 def print_dry_run(
     files: Mapping[str, str],
     as_json: bool,
@@ -78,9 +66,6 @@ def print_dry_run(
     facts: Mapping[str, object] | None = None,
 ) -> None:
     """`facts` are further keys for JSON, of which the log has told already."""
-    from orchestrator.store.generated import sealed
-
-    files = sealed(files)
     if as_json:
         of_job = {"command": command, "prepare": prepare} if command else {}
         print_json({"files": files, **of_job, **(facts or {})})

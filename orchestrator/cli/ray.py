@@ -13,7 +13,7 @@ from orchestrator.cli import completion, options
 from orchestrator.cli.output import print_dry_run, print_json
 
 if TYPE_CHECKING:
-    from orchestrator.commands.ray import RayStatus
+    from orchestrator.api.ray import RayStatus
 
 app = typer.Typer(help="The Ray cluster by itself, for your own jobs.")
 
@@ -40,16 +40,24 @@ def up(
     json: options.Json = False,
 ) -> None:
     """Start Ray on the fleet, with the fabric set up on every node."""
-    from orchestrator.commands import ray
-    from orchestrator.models.recipe import load_recipe
-    from orchestrator.planning import training_task
+    from orchestrator.api import ray
 
-    recipe = load_recipe(recipe_name)
-    where = options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir)
+    given: ray.RayOptions = {
+        "image": image,
+        "fleet": fleet,
+        "nodes": nodes,
+        "exclude": exclude,
+        "gpu": gpu,
+        "checkpoint_dir": checkpoint_dir,
+        "skip_check": skip_check,
+        "force": force,
+        "env": options.env(env),
+        "secret": secrets,
+    }
     if dry_run:
-        print_dry_run(training_task.dry_run(where, recipe, image, secrets or []), json)
+        print_dry_run(ray.plan_ray(recipe_name, **given), json)
         return
-    _print_status(ray.up(where, recipe, image, secrets or [], force, skip_check), json)
+    _print_status(ray.ray_up(recipe_name, **given), json)
     if not json:
         print("next: clusterctl ray shell, and in it: ray job submit -- COMMAND")
 
@@ -57,10 +65,9 @@ def up(
 @app.command()
 def status(fleet: options.FleetName = None, json: options.Json = False) -> None:
     """Show the cluster's nodes, GPUs and running jobs."""
-    from orchestrator.commands import ray
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api import ray
 
-    _print_status(ray.status(require_fleet(fleet)), json)
+    _print_status(ray.ray_status(fleet), json)
 
 
 @app.command()
@@ -68,11 +75,9 @@ def down(
     fleet: options.FleetName = None, force: options.EndJobs = False, json: options.Json = False
 ) -> None:
     """Stop the cluster and free its GPUs."""
-    from orchestrator.commands import ray
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api import ray
 
-    ray.down(require_fleet(fleet), force)
-    _print_status(ray.RayStatus("down"), json)
+    _print_status(ray.ray_down(fleet, force=force), json)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -81,12 +86,11 @@ def shell(
     fleet: options.FleetName = None,
 ) -> None:
     """Run a shell, or COMMAND, on this machine with RAY_ADDRESS and the token set."""
-    from orchestrator.commands import ray
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api import ray
 
-    with ray.opened(require_fleet(fleet)) as jobs:
+    with ray.ray_env(fleet) as env:
         argv = command or [os.environ.get("SHELL", "/bin/sh")]
-        with subprocess.Popen(argv, env={**os.environ, **jobs.env}) as child:
+        with subprocess.Popen(argv, env={**os.environ, **env}) as child:
             # Ctrl-C is meant for the command, which still needs the tunnel.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
     raise typer.Exit(child.returncode)

@@ -15,9 +15,8 @@ from orchestrator.cli.output import (
     print_dry_run,
     print_json,
     print_table,
-    require_writable,
-    write_result,
 )
+from orchestrator.errors import refuse_together
 
 if TYPE_CHECKING:
     from orchestrator.rccl.report import CheckReport
@@ -59,45 +58,47 @@ def rccl_check(
     json: options.Json = False,
 ) -> None:
     """Measure all_reduce over every GPU, give a verdict, and name what is at fault."""
-    from orchestrator.commands import rccl_check as command
-    from orchestrator.errors import BadInput
-    from orchestrator.planning import check_task, placement
-    from orchestrator.util.text import decode, read_text
+    from orchestrator.api import fabric
 
-    settings = check_task.CheckOptions(min_busbw, image, binary, time_limit, deep)
-    where = options.placement(fleet, nodes, gpu, env, exclude)
-    live = {"--image": image, "--binary": binary, "--nodes": nodes, "--env": env, "--deep": deep}
-    live |= {"--exclude": exclude, "--time-limit": time_limit, "--dry-run": dry_run}
     if history:
-        options.refuse_together("--history", {**live, "--from-log": from_log, "--html": html})
+        others: dict[str, object] = {
+            "--image": image,
+            "--binary": binary,
+            "--nodes": nodes,
+            "--env": env,
+        }
+        others |= {"--deep": deep, "--exclude": exclude, "--time-limit": time_limit}
+        refuse_together(
+            "--history", {**others, "--dry-run": dry_run, "--from-log": from_log, "--html": html}
+        )
         _print_history(fleet, json)
         return
-    if html:
-        require_writable(html)
-    if from_log is not None:
-        options.refuse_together("--from-log", {**live, "--fleet": fleet})
-        piped = from_log == "-"
-        text = decode(sys.stdin.buffer.read()) if piped else read_text(Path(from_log))
-        if html and not piped and html.exists() and html.samefile(from_log):
-            raise BadInput("--html would overwrite the log", "name another file")
-        report = command.judge_log(text, from_log, gpu, settings, allow_tcp)
-    elif allow_tcp:
-        raise BadInput("--allow-tcp goes with --from-log", "on a fleet: --env NCCL_IB_DISABLE=1")
-    elif dry_run:
-        print_dry_run(check_task.render(placement.place_for_dry_run(where), settings).files, json)
+    given: fabric.RcclCheckOptions = {
+        "from_log": from_log,
+        "allow_tcp": allow_tcp,
+        "gpu": gpu,
+        "min_busbw": min_busbw,
+        "image": image,
+        "binary": binary,
+        "deep": deep,
+        "time_limit": time_limit,
+        "html": html,
+        "fleet": fleet,
+        "nodes": nodes,
+        "exclude": exclude,
+        "force": force,
+        "env": options.env(env),
+    }
+    if dry_run:
+        print_dry_run(fabric.plan_check(**given), json)
         return
-    else:
-        report = command.check_fleet(where, settings, force)
+    report = fabric.rccl_check(**given)
     if json:
         print_json(report_json(report))
     else:
         print_report(report)
         if report.log_file:
             print(f"next: {_next_step(report)}")
-    if html:
-        from orchestrator.reports.fabric import check_page
-
-        write_result(html, check_page(report))
     raise typer.Exit(0 if report.judgement.verdict == "pass" else 1)
 
 
@@ -114,10 +115,9 @@ def _next_step(report: "CheckReport") -> str:
 
 
 def _print_history(fleet: str | None, as_json: bool) -> None:
-    from orchestrator.store.checks import recent_checks
-    from orchestrator.store.fleets import require_fleet
+    from orchestrator.api.fabric import check_history
 
-    checks = recent_checks(fleet or require_fleet(None).name)
+    checks = check_history(fleet)
     if as_json:
         shown = {"time", "verdict", "busbw", "reasons", "bad_hosts"}
         each = [

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.cli.diagnose import diagnoses_json, print_diagnoses
 from orchestrator.cli.output import paint, print_json
 from orchestrator.util.durations import format_duration
+from orchestrator.util.text import last_lines
 
 if TYPE_CHECKING:
-    from orchestrator.clients.dstack.api import GpuUse
+    from orchestrator.api.runs import Run
+    from orchestrator.models.gpus import GpuUse
     from orchestrator.models.run import RunRecord
 
 _COLOURS = {"succeeded": "green", "failed": "red"}
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def run_json(record: "RunRecord") -> dict[str, Any]:
-    from orchestrator.store.runs import RunStore
-
-    return record.summary() | {"log": str(RunStore(record.name).log_file)}
+def run_json(run: "Run", record: "RunRecord") -> dict[str, Any]:
+    return record.summary().model_dump(mode="json") | {"log": str(run.log_file)}
 
 
 def steps_of(record: "RunRecord") -> str:
-    return f"{record.step or 0}/{record.total_steps or '?'}"
+    return f"{record.progress.step or 0}/{record.progress.total_steps or '?'}"
 
 
 def _trend(rewards: Sequence[float]) -> str:
@@ -45,57 +45,73 @@ def _gpus(use: "Sequence[GpuUse]") -> str:
     return f"{busy}, up to {memory / 2**30:.0f} GiB in use"
 
 
-def _details(record: "RunRecord") -> dict[str, str | None]:
-    speed, left = record.tokens_per_gpu_second, None if record.is_over else record.seconds_left
-    faults = [event.message.splitlines()[0] for event in record.events if event.kind == "fault"]
-    saved = f"step {record.checkpoint_step}, in " if record.checkpoint_step else ""
-    return {
-        "reason": record.reason,
-        "now": record.events[-1].message if record.state == "recovering" else None,
-        "contact": "lost, so these metrics may be old"
-        if record.out_of_contact and not record.is_over
-        else None,
-        "reward": _trend(record.recent_rewards) if record.recent_rewards[1:] else None,
-        "validation": ", ".join(
-            f"{score:.3f} at step {step}" for step, score in record.validations.items()
-        ),
-        "throughput": f"{speed:,.0f} tokens/s/GPU" if speed else None,
-        "time left": format_duration(left) if left else None,
-        "restarts": f"{sum(bool(each.fault) for each in record.history[:-1])}"
-        + (f"; the last fault: {faults[-1]}" if faults else ""),
-        "checkpoints": saved + record.checkpoint_dir + (" (on the hosts)" if record.fleet else ""),
-    }
+def _details(record: "RunRecord") -> dict[str, str]:
+    status, progress, details = record.status, record.progress, {}
+    if status.reason:
+        details["reason"] = status.reason
+    if status.state == "recovering":
+        details["now"] = status.events[-1].message
+    if status.out_of_contact and not record.is_over:
+        details["contact"] = "lost, so these metrics may be old"
+    if len(progress.recent_rewards) > 1:
+        details["reward"] = _trend(progress.recent_rewards)
+    if progress.validations:
+        scores = (f"{score:.3f} at step {step}" for step, score in progress.validations.items())
+        details["validation"] = ", ".join(scores)
+    if progress.tokens_per_gpu_second:
+        details["throughput"] = f"{progress.tokens_per_gpu_second:,.0f} tokens/s/GPU"
+    if progress.seconds_left and not record.is_over:
+        details["time left"] = format_duration(progress.seconds_left)
+    return details | {"restarts": _restarts(record), "checkpoints": _checkpoints(record)}
+
+
+def _restarts(record: "RunRecord") -> str:
+    count = sum(bool(attempt.fault) for attempt in record.status.history[:-1])
+    faults = [event.message for event in record.status.events if event.kind == "fault"]
+    return f"{count}; the last fault: {faults[-1].splitlines()[0]}" if faults else str(count)
+
+
+def _checkpoints(record: "RunRecord") -> str:
+    text = record.spec.checkpoint_dir
+    if record.status.checkpoint_step:
+        text = f"step {record.status.checkpoint_step}, in {text}"
+    return text if record.spec.is_local else f"{text} (on the hosts)"
+
+
+def _headline(record: "RunRecord") -> str:
+    state, progress = record.status.state, record.progress
+    text = f"{paint(state.upper(), _COLOURS.get(state, 'yellow'))}  {record.name}"
+    text += f" at step {steps_of(record)}"
+    if progress.reward is not None:
+        text += f", reward {progress.reward:.3f}"
+    if progress.loss is not None:
+        text += f", loss {progress.loss:.4g}"
+    return text
 
 
 def print_run(
-    record: "RunRecord", as_json: bool, gpus: "Mapping[str, Sequence[GpuUse]] | None" = None
+    run: "Run",
+    record: "RunRecord",
+    as_json: bool,
+    gpus: "Mapping[str, Sequence[GpuUse]] | None" = None,
 ) -> None:
-    from orchestrator.runs import diagnosis
-    from orchestrator.store.runs import RunStore
-    from orchestrator.util.text import last_lines, read_text, strip_colours
-
-    found = diagnosis.of_run(RunStore(record.name)) if record.state == "failed" else []
+    has_failed, gpus = record.status.state == "failed", gpus or {}
+    found = run.diagnose() if has_failed else []
     if as_json:
-        nodes = [
-            {"host": name, "gpus": list(map(asdict, use))} for name, use in (gpus or {}).items()
-        ]
-        print_json(run_json(record) | {"findings": diagnoses_json(found), "nodes": nodes})
+        nodes = [{"host": name, "gpus": list(map(asdict, use))} for name, use in gpus.items()]
+        print_json(run_json(run, record) | {"findings": diagnoses_json(found), "nodes": nodes})
         return
-    state = paint(record.state.upper(), _COLOURS.get(record.state, "yellow"))
-    reward = "" if record.reward is None else f", reward {record.reward:.3f}"
-    reward += "" if record.loss is None else f", loss {record.loss:.4g}"
-    print(f"{state}  {record.name} at step {steps_of(record)}{reward}")
-    lines = [*_details(record).items(), *((name, _gpus(use)) for name, use in (gpus or {}).items())]
-    for label, text in lines:
-        if text:
-            print(f"  {label}: {text}")
-    log_file = RunStore(record.name).log_file
-    if log_file.exists() and log_file.stat().st_size:
-        print(f"  log: {log_file}")
-        if record.state == "failed" and not found:
-            print(f"  the log ends:{last_lines(strip_colours(read_text(log_file)))}")
+    print(_headline(record))
+    for label, text in _details(record).items():
+        print(f"  {label}: {text}")
+    for host, use in gpus.items():
+        print(f"  {host}: {_gpus(use)}")
+    if run.log_file.exists() and run.log_file.stat().st_size:
+        print(f"  log: {run.log_file}")
+        if has_failed and not found:
+            print(f"  the log ends:{last_lines(run.logs())}")
     print_diagnoses(found, sys.stdout)
     if not record.is_over:
         print(f"next: clusterctl status {record.name} --follow, or clusterctl stop {record.name}")
-    elif record.state != "succeeded" and record.checkpoint_step:
+    elif record.status.state != "succeeded" and record.status.checkpoint_step:
         print(f"next: clusterctl resume {record.name}")

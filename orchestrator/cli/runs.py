@@ -12,65 +12,65 @@ from typer import Option
 from orchestrator.cli import options
 from orchestrator.cli.output import print_json, print_table
 from orchestrator.cli.run_view import print_run, run_json, steps_of
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, refuse_together
 from orchestrator.util.durations import format_duration
 
 if TYPE_CHECKING:
-    from orchestrator.commands.follow import Follower
-    from orchestrator.store.runs import RunStore
+    from orchestrator.api.runs import Run
+    from orchestrator.models.run import RunRecord
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = 128 + signal.SIGINT
 _WATCH_SECONDS = 5
 
 
-def follow_run(
-    follower: "Follower", as_json: bool, detach: bool = False, quiet: bool = False
-) -> NoReturn:
-    """Exits with the run's result. `quiet` leaves out the summary."""
-    from orchestrator.commands import follow
-
-    run = follower.run
-    if not detach and not run.read().is_over:
+def follow(run: "Run", as_json: bool, detach: bool = False) -> "RunRecord":
+    if not detach and not run.record(adopt=False).is_over:
         log.info("following %s; Ctrl-C detaches, and the job goes on", run.name)
     try:
-        record = follower.until(follow.is_sent if detach else follow.has_ended)
+        return run.follow(detach=detach)
     except KeyboardInterrupt:
         log.info("detached from %s", run.name)
-        if not quiet:
-            print_run(run.read(), as_json)
+        print_run(run, run.record(adopt=False), as_json)
         raise typer.Exit(_INTERRUPTED) from None
-    if not quiet:
-        print_run(record, as_json)
-        if record.fleet and record.is_over and not record.released:
-            idle = format_duration(record.policy.idle_timeout)
-            log.info("the GPUs are kept for a next job until %s after the run's end", idle)
-    raise typer.Exit(int(record.state in ("failed", "stopped")))
+
+
+def exit_with_result(run: "Run", record: "RunRecord", as_json: bool) -> NoReturn:
+    print_run(run, record, as_json)
+    if record.spec.fleet and record.has_started and record.is_over and not record.status.released:
+        idle = format_duration(record.policy.idle_timeout)
+        log.info("the GPUs are kept for a next job until %s after the run's end", idle)
+    _exit(record)
+
+
+def _exit(record: "RunRecord") -> NoReturn:
+    raise typer.Exit(int(record.status.state in ("failed", "stopped")))
 
 
 def runs(json: options.Json = False) -> None:
     """List the runs, newest first."""
-    from orchestrator.runs.supervisor_process import current
-    from orchestrator.store.runs import RunStore, all_runs
+    from orchestrator.api import runs as api
 
-    records = [current(RunStore(record.name)) for record in reversed(all_runs())]
+    found = api.runs()
     if json:
-        print_json({"runs": [run_json(record) for record in records]})
-    elif not records:
+        print_json({"runs": [run_json(run, run.record()) for run in found]})
+    elif not found:
         print("there are no runs yet; start one with: clusterctl submit ppo-gsm8k")
     else:
-        print_table(
-            ("RUN", "STATE", "STEP", "REWARD", "WHERE", "STARTED"),
-            [
-                (
-                    *(record.name, record.state, steps_of(record)),
-                    None if record.reward is None else f"{record.reward:.3f}",
-                    record.fleet or "local",
-                    f"{record.created.astimezone():%Y-%m-%d %H:%M}",
-                )
-                for record in records
-            ],
-        )
+        header = ("RUN", "STATE", "STEP", "REWARD", "WHERE", "STARTED")
+        print_table(header, [_row(run.record()) for run in found])
+
+
+def _row(record: "RunRecord") -> list[str | None]:
+    reward = record.progress.reward
+    return [
+        record.name,
+        record.status.state,
+        steps_of(record),
+        None if reward is None else f"{reward:.3f}",
+        record.spec.fleet or "local",
+        f"{record.created.astimezone():%Y-%m-%d %H:%M}",
+    ]
 
 
 Follow = Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")]
@@ -78,72 +78,58 @@ Follow = Annotated[bool, Option("--follow", "-f", help="Go on until the run ends
 
 def status(
     name: options.RunName = None,
-    follow: Follow = False,
+    to_the_end: Follow = False,
     watch: Annotated[
         bool, Option("--watch", "-w", help="Show it anew until the run ends.")
     ] = False,
     json: options.Json = False,
 ) -> None:
     """Show a run's step, reward, speed, restarts and GPU use."""
-    from orchestrator.commands import metrics
-    from orchestrator.commands.follow import Follower
-    from orchestrator.runs import supervisor_process
-    from orchestrator.store.runs import find_run
+    from orchestrator.api.runs import get
 
-    run = find_run(name)
+    run = get(name)
     if watch:
-        options.refuse_together("--watch", {"--follow": follow, "--json": json})
+        refuse_together("--watch", {"--follow": to_the_end, "--json": json})
         _watch(run)
-    if follow:
-        follow_run(Follower(run), json)
-    record = supervisor_process.current(run)
-    print_run(record, json, metrics.gpu_use(record))
+    if to_the_end:
+        exit_with_result(run, follow(run, json), json)
+    print_run(run, run.record(), json, run.gpu_use())
 
 
-def _watch(run: "RunStore") -> NoReturn:
-    from orchestrator.commands import metrics
-    from orchestrator.runs import supervisor_process
-
+def _watch(run: "Run") -> NoReturn:
     while True:
-        record = supervisor_process.current(run)
-        gpus = metrics.gpu_use(record)
+        record, gpus = run.record(), run.gpu_use()
         print("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n", end="")
-        print_run(record, False, gpus)
+        print_run(run, record, as_json=False, gpus=gpus)
         sys.stdout.flush()
         if record.is_over:
-            raise typer.Exit(int(record.state != "succeeded"))
+            _exit(record)
         time.sleep(_WATCH_SECONDS)
-        supervisor_process.adopt_orphans()
 
 
-def logs(name: options.RunName = None, follow: Follow = False, json: options.Json = False) -> None:
+def logs(
+    name: options.RunName = None, to_the_end: Follow = False, json: options.Json = False
+) -> None:
     """Print a run's full log, of all its attempts."""
-    from orchestrator.commands.follow import Follower
-    from orchestrator.runs import supervisor_process
-    from orchestrator.store.runs import find_run
-    from orchestrator.util.text import read_text, strip_colours
+    from orchestrator.api.runs import get
 
-    run = find_run(name)
-    if follow:
-        options.refuse_together("--follow", {"--json": json})
-        follow_run(Follower(run, lambda line: print(line, flush=True)), False, quiet=True)
-    supervisor_process.current(run)
-    # A run that never got to training has only the logs of its preparation.
-    files = (run.log_file, run.prepare_log_file, run.image_log_file)
-    texts = (strip_colours(read_text(file)) for file in files if file.exists())
-    text = next(filter(None, texts), "")
+    run = get(name)
+    if to_the_end:
+        refuse_together("--follow", {"--json": json})
+        _exit(run.follow(show_line=lambda line: print(line, flush=True)))
     if json:
-        print_json({"name": run.name, "text": text})
+        print_json({"name": run.name, "text": run.logs()})
     else:
-        sys.stdout.write(text)
+        sys.stdout.write(run.logs())
 
 
 def stop(name: options.RunName = None, json: options.Json = False) -> None:
     """Stop a run. Its checkpoints stay."""
-    from orchestrator.commands import follow
-    from orchestrator.store.runs import find_run
+    from orchestrator.api.runs import get
 
-    print_run(follow.stop(find_run(name)), json)
+    run = get(name)
+    run.stop()
+    print_run(run, run.record(adopt=False), json)
 
 
 def ui(
@@ -157,15 +143,15 @@ def ui(
     """Open the dstack UI at a run's GPU metrics."""
     import webbrowser
 
-    from orchestrator.commands import ui
-    from orchestrator.store.runs import find_run
+    from orchestrator.api.runs import get
 
-    record = find_run(name).read()
+    run = get(name)
     if token:
-        options.refuse_together("--token", {"--json": json})
-        print(ui.ray_token(record) if ray else ui.dstack_token(record))
+        refuse_together("--token", {"--json": json})
+        print(run.token(ray=ray))
         return
-    with ui.opened(record, forward_ray=ray) as urls:
+    record = run.record(adopt=False)
+    with run.pages(ray=ray) as urls:
         url = urls.ray_dashboard if ray else urls.metrics or urls.ray_dashboard
         if json:
             print_json({"name": record.name, **urls._asdict()})
@@ -179,6 +165,6 @@ def ui(
             else:
                 log.info("the page asks for a token: clusterctl ui --ray --token")
             webbrowser.open(url)
-        if ray and record.fleet:
+        if ray and record.spec.fleet:
             log.info("forwarding until Ctrl-C")
             signal.pause()

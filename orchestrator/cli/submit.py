@@ -1,7 +1,7 @@
 """`submit` and `resume`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -9,7 +9,8 @@ from typer import Argument, Option
 from orchestrator.cli import options, policy_options
 from orchestrator.cli.output import print_dry_run, print_json, print_problems
 from orchestrator.cli.rccl_check import print_report, report_json
-from orchestrator.cli.runs import follow_run
+from orchestrator.cli.runs import exit_with_result, follow
+from orchestrator.errors import ClusterctlError
 
 
 def submit(
@@ -40,12 +41,13 @@ def submit(
         bool, Option("--skip-image-check", help="Do not try an all-reduce in the training image.")
     ] = False,
     min_busbw: options.MinBusbw = None,
-    check_image: Annotated[
-        str | None, Option("--check-image", help="rccl-check's --image.")
+    rccl_image: Annotated[str | None, Option("--rccl-image", help="rccl-check's --image.")] = None,
+    rccl_binary: Annotated[
+        str | None, Option("--rccl-binary", help="rccl-check's --binary.")
     ] = None,
-    check_binary: Annotated[
-        str | None, Option("--check-binary", help="rccl-check's --binary.")
-    ] = None,
+    # The released names of those two.
+    check_image: Annotated[str | None, Option("--check-image", hidden=True)] = None,
+    check_binary: Annotated[str | None, Option("--check-binary", hidden=True)] = None,
     retries: policy_options.Retries = None,
     startup_timeout: policy_options.StartupTimeout = None,
     step_timeout: policy_options.StepTimeout = None,
@@ -59,66 +61,61 @@ def submit(
     json: options.Json = False,
 ) -> None:
     """Check the job and the fabric, start the cluster, and train."""
-    from orchestrator.models.recipe import load_recipe
-    from orchestrator.models.run import FabricCheckOptions, Policy
-    from orchestrator.planning.plan import Submission, plan_dry_run
+    from orchestrator.api import plans
 
-    if local:
-        for_fleets = {
-            "--fleet": fleet,
-            "--nodes": nodes != 1 and nodes,
-            "--gpu": gpu,
-            "--exclude": exclude,
-            "--image": image,
-        }
-        options.refuse_together("--local", for_fleets)
-    policy = policy_options.policy(
-        retries,
-        keep_checkpoints,
-        startup=startup_timeout,
-        step=step_timeout,
-        host=host_timeout,
-        idle=idle_timeout,
-    )
-    loaded = load_recipe(recipe)
-    submission = Submission(
-        recipe=loaded,
-        overrides=overrides or [],
-        name=name,
-        where=options.placement(fleet, nodes, gpu, env, exclude, checkpoint_dir),
-        image=image,
-        model=model,
-        data=data,
-        secrets=secrets or [],
-        gate=None
-        if skip_check
-        else FabricCheckOptions(min_busbw=min_busbw, image=check_image, binary=check_binary),
-        policy=Policy(**policy),
-        on_finish=policy_options.webhook_url(on_finish),
-        check_image=not skip_image_check,
-        local=local,
-        force=force,
-    )
+    given: plans.SubmitOptions = {
+        "name": name,
+        "local": local,
+        "model": model,
+        "data": data,
+        "image": image,
+        "checkpoint_dir": checkpoint_dir,
+        "fleet": fleet,
+        "nodes": nodes,
+        "exclude": exclude,
+        "gpu": gpu,
+        "skip_check": skip_check,
+        "skip_image_check": skip_image_check,
+        "min_busbw": min_busbw,
+        "force": force,
+        "env": options.env(env),
+        "secret": secrets,
+        "rccl_image": check_image if rccl_image is None else rccl_image,
+        "rccl_binary": check_binary if rccl_binary is None else rccl_binary,
+        "retries": retries,
+        "keep_checkpoints": keep_checkpoints,
+        "startup_timeout": startup_timeout,
+        "step_timeout": step_timeout,
+        "host_timeout": host_timeout,
+        "idle_timeout": idle_timeout,
+        "on_finish": on_finish,
+    }
     if dry_run:
-        plan, files = plan_dry_run(submission)
-        launch = plan.launch
-        facts = {"notes": [*launch.notes, *launch.warnings], "memory": asdict(launch.memory)}
-        print_dry_run(files, json, launch.command, launch.prepare, facts)
+        plan = plans.plan(recipe, overrides or [], **given)
+        facts = {"notes": plan.notes, "memory": asdict(plan.memory)}
+        print_dry_run(plan.files, json, plan.command, plan.prepare, facts)
         return
-    from orchestrator.commands import submit
-    from orchestrator.provision import preflight
+    from orchestrator.api import runs
 
-    try:
-        follower = submit.submit(submission)
-    except preflight.FabricCheckFailed as closed:
-        if json:
-            error = {"message": str(closed), "hint": closed.hint}
-            print_json({"error": error, "check": report_json(closed.report)})
-        else:
-            print_report(closed.report)
-        print_problems(closed.problems)
-        raise typer.Exit(closed.exit_status) from closed
-    follow_run(follower, json, detach)
+    run = runs.submit(recipe, overrides or [], **given)
+    record = follow(run, as_json=json, detach=detach)
+    if error := run.launch_error():
+        _exit_with(error, as_json=json)
+    exit_with_result(run, record, as_json=json)
+
+
+def _exit_with(error: ClusterctlError, as_json: bool) -> NoReturn:
+    from orchestrator.api.fabric import FabricCheckFailed
+
+    if not isinstance(error, FabricCheckFailed):
+        raise error
+    if as_json:
+        refusal = {"message": str(error), "hint": error.hint}
+        print_json({"error": refusal, "check": report_json(error.report)})
+    else:
+        print_report(error.report)
+    print_problems(error.problems)
+    raise typer.Exit(error.exit_status)
 
 
 def resume(
@@ -136,20 +133,18 @@ def resume(
     json: options.Json = False,
 ) -> None:
     """Continue a failed or stopped run from its newest complete checkpoint."""
-    from orchestrator.commands import resume as command
-    from orchestrator.commands.follow import Follower
-    from orchestrator.store.runs import find_run
+    from orchestrator.api.runs import get
 
-    policy = policy_options.policy(
-        retries,
-        keep_checkpoints,
-        startup=startup_timeout,
-        step=step_timeout,
-        host=host_timeout,
-        idle=idle_timeout,
+    run = get(name)
+    run.resume(
+        nodes=nodes,
+        exclude=exclude,
+        retries=retries,
+        keep_checkpoints=keep_checkpoints,
+        startup_timeout=startup_timeout,
+        step_timeout=step_timeout,
+        host_timeout=host_timeout,
+        idle_timeout=idle_timeout,
+        on_finish=on_finish,
     )
-    url, excluded = policy_options.webhook_url(on_finish), options.host_names(exclude)
-    follower = Follower(find_run(name))
-    follower.skip_old_logs()
-    command.resume(follower.run, nodes, excluded, policy, url)
-    follow_run(follower, json, detach)
+    exit_with_result(run, follow(run, as_json=json, detach=detach), as_json=json)

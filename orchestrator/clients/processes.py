@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -43,24 +43,6 @@ def start_detached(argv: Sequence[str], env: Mapping[str, str], log_file: Path) 
         ).pid
 
 
-@contextlib.contextmanager
-def held_back(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[None]:
-    """Starts a detached process whose input ends on leaving, or when this one dies."""
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(
-        argv,
-        env=env,
-        cwd="/",
-        stdin=subprocess.PIPE,
-        stdout=quiet,
-        stderr=quiet,
-        start_new_session=True,
-    )
-    assert process.stdin
-    with process.stdin:
-        yield
-
-
 def _start_time(pid: int) -> float:
     """Counted from boot, so that setting the clock does not change it."""
     return float(psutil.Process(pid).create_time() - psutil.boot_time())
@@ -78,6 +60,13 @@ def is_alive(process: ProcessId | None) -> bool:
         return same and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def end_process(process: ProcessId | None) -> None:
+    """What it has started goes on, as the embedded dstack server has to."""
+    if process and is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            kill_all([psutil.Process(process.pid)])
 
 
 def end_tree(pid: int, grace: float = 10) -> None:

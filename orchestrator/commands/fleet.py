@@ -94,6 +94,8 @@ def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | Non
             f"some of these hosts are in the fleet {others[0]}, and a host can be in only one",
             f"--name {others[0]}, or first: clusterctl fleet down --fleet {others[0]}",
         )
+    if name not in known:
+        fleets.load_fleet(name)  # raises for a record that cannot be read, which must not be lost
     if name in known and not owners and not request.inventory.name:
         raise BadInput(
             f"the fleet {name} has other hosts",
@@ -255,7 +257,9 @@ def down(fleet: Fleet | None, force: bool) -> None:
     if fleet:
         _remove(fleet, force)
         supervisor_process.wait_for_exit(fleet.name)
-    if not any(other.server.embedded for other in fleets.all_fleets()):
+    others = fleets.all_fleets()
+    # A fleet whose record cannot be read may still be on that server.
+    if len(others) == len(fleets.fleet_names()) and not any(f.server.embedded for f in others):
         dstack_server.stop_embedded()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from orchestrator.clients.processes import is_alive
 from orchestrator.errors import Failed, Unreachable
 from orchestrator.frameworks import framework
-from orchestrator.models.run import RunRecord
+from orchestrator.models.run import RunRecord, now
 from orchestrator.runs import supervisor_process
 from orchestrator.runs.progress import LogReader, Progress
 from orchestrator.store.runs import RunStore
@@ -15,7 +15,7 @@ from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
 _ADOPTION_SECONDS, _MAX_ADOPTIONS = 15, 5
-_STOP_SECONDS = 120
+_STOP_SECONDS, _RELEASE_SECONDS = 120, 60
 
 
 class Follower:
@@ -31,7 +31,7 @@ class Follower:
     def skip_old_logs(self) -> None:
         """The steps of earlier attempts would look like a new start."""
         record = self.run.read()
-        self._progress = Progress(framework(record.framework), record.job.launch.total_steps)
+        self._progress = Progress(framework(record.spec.framework), record.spec.launch.total_steps)
         for line in self._log.new_lines():
             self._progress.read(line)
 
@@ -46,9 +46,9 @@ class Follower:
             if is_done(record):
                 break
             if (
-                record.state == "running"
-                and record.step is None
-                and record.job.launch.reports_steps
+                record.status.state == "running"
+                and record.progress.step is None
+                and record.spec.launch.reports_steps
                 and not self._show_line
             ):
                 starting.report("the trainer is starting")
@@ -66,12 +66,12 @@ class Follower:
 
     def _show(self, record: RunRecord) -> None:
         progress = self._progress = self._progress or Progress(
-            framework(record.framework), record.job.launch.total_steps
+            framework(record.spec.framework), record.spec.launch.total_steps
         )
         for line in self._log.new_lines(to_the_end=record.is_over):
             if self._show_line:
                 self._show_line(line)
-            elif not record.job.launch.reports_steps:
+            elif not record.spec.launch.reports_steps:
                 log.info("%s", line)
             elif (step := progress.read(line)) and not step.partial:
                 log.info("%s", progress.describe(step))
@@ -84,22 +84,27 @@ class Follower:
 
 
 def is_sent(record: RunRecord) -> bool:
-    return record.state == "running" or has_ended(record)
+    return record.status.state == "running" or has_ended(record)
 
 
 def has_ended(record: RunRecord) -> bool:
-    """A local run is done when its Ray node and its supervisor are gone too.
+    """Also waits for what the next line of a script may need gone.
 
-    A script may go on to remove the state folder, or to end the container, as its next step.
+    That is a local run's Ray node and supervisor, and the containers of a run that never started.
     """
-    if record.fleet is not None:
+    status = record.status
+    if record.spec.is_local:
+        return not record.needs_supervisor and not is_alive(status.supervisor)
+    if status.ended is None or record.has_started or status.released:
         return record.is_over
-    return not record.needs_supervisor and not is_alive(record.supervisor)
+    return (now() - status.ended).total_seconds() > _RELEASE_SECONDS
 
 
 def stop(run: RunStore) -> RunRecord:
-    if run.update(stop_requested=True).is_over:
-        return run.read()
+    with run.editing() as record:
+        record.status.request_stop()
+    if record.is_over:
+        return record
     log.info("stopping %s", run.name)
     record = Follower(run, show_line=lambda _: None).until(has_ended, _STOP_SECONDS)
     if not record.is_over:

@@ -3,12 +3,13 @@
 import codecs
 import logging
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from orchestrator.errors import ClusterctlError
 from orchestrator.frameworks import framework, framework_names
 from orchestrator.frameworks.common.metrics import read_steps, useful_seconds
 from orchestrator.models.framework import Step
+from orchestrator.models.gpus import GpuUse
 from orchestrator.models.run import RunRecord, now
 from orchestrator.provision import dstack_runs, endpoints
 from orchestrator.reports.run import report_page
@@ -18,9 +19,6 @@ from orchestrator.store.runs import RunStore
 from orchestrator.util.parallel import within
 from orchestrator.util.text import blocks_of_file, read_text, strip_colours
 
-if TYPE_CHECKING:
-    from orchestrator.clients.dstack.api import GpuUse
-
 log = logging.getLogger(__name__)
 _MAX_LINE = 2**20
 
@@ -28,7 +26,7 @@ _MAX_LINE = 2**20
 def steps_of_run(run: RunStore) -> list[Step]:
     record = run.read()
     lines = LogReader(run.log_file).new_lines(to_the_end=record.is_over)
-    return read_steps(lines, [framework(record.framework)])
+    return read_steps(lines, [framework(record.spec.framework)])
 
 
 def steps_of_log(file: IO[bytes]) -> list[Step]:
@@ -42,25 +40,25 @@ def steps_of_log(file: IO[bytes]) -> list[Step]:
     return read_steps(lines(), [framework(name) for name in framework_names()])
 
 
-def gpu_use(record: RunRecord) -> dict[str, list["GpuUse"]]:
+def gpu_use(record: RunRecord) -> dict[str, list[GpuUse]]:
     """By host, while the run is training on a fleet."""
 
-    def ask() -> dict[str, list["GpuUse"]]:
+    def ask() -> dict[str, list[GpuUse]]:
         dstack, fleet, state = endpoints.task_of_run(record)
         hosts = {job.rank: dstack_runs.host_of(fleet.hosts, job.hostname) for job in state.jobs}
         return {h.name: dstack.gpu_use(state.name, rank) for rank, h in hosts.items() if h}
 
     try:
-        found = within(30, ask) if record.fleet and record.state == "running" else {}
+        found = within(30, ask) if record.spec.fleet and record.status.state == "running" else {}
     except ClusterctlError as error:
         log.warning("GPU use is unknown: %s", error)
         return {}
-    return {name: found[name] for name in record.hosts if name in found}
+    return {name: found[name] for name in record.cluster.hosts if name in found}
 
 
 def times_of(record: RunRecord, steps: list[Step]) -> dict[str, float]:
-    wall = ((record.ended or now()) - record.created).total_seconds()
-    useful = useful_seconds(steps, record.step)
+    wall = ((record.status.ended or now()) - record.created).total_seconds()
+    useful = useful_seconds(steps, record.progress.step)
     return {
         "wall_seconds": wall,
         "useful_seconds": useful,
@@ -74,5 +72,5 @@ def report(run: RunStore) -> tuple[str, dict[str, float]]:
     files = {
         f"tasks/{path.name}": read_text(path) for path in sorted(run.folder.glob("tasks/*.yml"))
     }
-    found = diagnosis.of_run(run) if record.state == "failed" else []
+    found = diagnosis.of_run(run) if record.status.state == "failed" else []
     return report_page(record, steps, times, files, found), times

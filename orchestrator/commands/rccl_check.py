@@ -1,7 +1,6 @@
 """`rccl-check`, on a fleet or on a saved log."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from orchestrator.errors import BadInput
 from orchestrator.models.gpus import parse_gpu
@@ -21,9 +20,6 @@ from orchestrator.rccl.saved_log import judge_runs, parse_runs
 from orchestrator.rccl.threshold import given_threshold, log_threshold
 from orchestrator.rccl.verdict import Expectation
 from orchestrator.store import fleets, generated
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger(__name__)
 

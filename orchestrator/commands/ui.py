@@ -22,11 +22,15 @@ class Urls(NamedTuple):
 @contextlib.contextmanager
 def opened(record: RunRecord, forward_ray: bool) -> Iterator[Urls]:
     base = metrics = None
-    if record.fleet and record.metrics_url:
+    if record.spec.fleet and record.cluster.metrics_url:
         # The embedded server may be back on another port since the run began.
-        base = dstack_server.credentials_for(require_fleet(record.fleet).server).url.rstrip("/")
-        metrics = base + record.metrics_url[record.metrics_url.rindex("/projects/") :]
-    if forward_ray or (record.fleet is None and not record.is_over):
+        base = dstack_server.credentials_for(require_fleet(record.spec.fleet).server).url.rstrip(
+            "/"
+        )
+        metrics = (
+            base + record.cluster.metrics_url[record.cluster.metrics_url.rindex("/projects/") :]
+        )
+    if forward_ray or (record.spec.is_local and not record.is_over):
         with open_for_run(record, DASHBOARD_PORT) as jobs:
             yield Urls(base, metrics, jobs.url)
     else:
@@ -34,9 +38,9 @@ def opened(record: RunRecord, forward_ray: bool) -> Iterator[Urls]:
 
 
 def dstack_token(record: RunRecord) -> str:
-    if record.fleet is None:
+    if record.spec.is_local:
         raise BadInput(f"{record.name} ran on this machine, without dstack", "ui --ray --token")
-    return dstack_server.credentials_for(require_fleet(record.fleet).server).token
+    return dstack_server.credentials_for(require_fleet(record.spec.fleet).server).token
 
 
 def ray_token(record: RunRecord) -> str:

@@ -69,3 +69,9 @@ def parse_gpu(spec: str) -> tuple[GpuModel, int | None]:
     if colon and not re.fullmatch(r"[1-9][0-9]?", count):
         raise BadInput(f"'{count}' is not a number of GPUs a host", f"--gpu {model.name}:8")
     return model, int(count) if colon else None
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    percent: float
+    memory_bytes: int | None

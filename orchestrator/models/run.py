@@ -1,13 +1,28 @@
 """What is kept about a run: enough for a new supervisor to carry on where another has died."""
 
 from datetime import datetime, timezone
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
 from orchestrator.models.framework import Launch, Source
 
-State = Literal["preparing", "running", "recovering", "succeeded", "failed", "stopped"]
+EndState = Literal["succeeded", "failed", "stopped"]
+State = Literal["preparing", "running", "recovering", EndState]
+FaultKind = Literal["crash", "hang", "cluster", "host"]
+EventKind = Literal[
+    "sent",
+    "fault",
+    "recovery",
+    "waiting",
+    "resumed",
+    "resume",
+    "contact",
+    "reconnected",
+    "webhook",
+    "released",
+    EndState,
+]
 
 
 def now() -> datetime:
@@ -34,16 +49,24 @@ class Policy(BaseModel):
     idle_timeout: float = 300
 
 
-class FabricCheckOptions(BaseModel):
+class FabricCheckOptions(BaseModel, frozen=True):
     min_busbw: float | None = None
     image: str | None = None
     binary: str | None = None
 
 
-class RunSpec(BaseModel):
-    """What was asked for, so that the run's cluster can be built again."""
+class RunSpec(BaseModel, frozen=True):
+    """What was asked for: all that any attempt needs to build its cluster and start its job."""
 
+    recipe: str
+    framework: str
+    # Equal for two submits that ask for the same job.
+    request: str
     launch: Launch
+    checkpoint_dir: str
+    # These two are None for a run on this machine.
+    fleet: str | None = None
+    image: str | None = None
     nodes: int = 1
     gpus_per_node: int = 1
     # The recipe's variables, the user's, and the names of those that travel as secrets.
@@ -55,6 +78,10 @@ class RunSpec(BaseModel):
     exclude: list[str] = []
     gate: FabricCheckOptions | None = None
     check_image: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return self.fleet is None
 
 
 class Attempt(BaseModel):
@@ -70,32 +97,18 @@ class Attempt(BaseModel):
     step: int | None = None
     progressed: datetime | None = None
     ended: datetime | None = None
-    fault: Literal["crash", "hang", "cluster", "host"] | None = None
+    fault: FaultKind | None = None
 
 
 class Event(BaseModel):
     time: datetime = Field(default_factory=now)
-    kind: str
+    kind: EventKind
     message: str
 
 
-class RunRecord(BaseModel):
-    version: Literal[1] = 1
-    name: str
-    recipe: str
-    framework: str
-    # Equal for two submits that ask for the same job.
-    request: str
-    job: RunSpec
-    policy: Policy = Field(default_factory=Policy)
-    checkpoint_dir: str
-    created: datetime = Field(default_factory=now)
+class RunProgress(BaseModel):
+    """What the trainer's log has said so far."""
 
-    state: State = "preparing"
-    reason: str | None = None
-    ended: datetime | None = None
-    history: list[Attempt] = []
-    events: list[Event] = []
     step: int | None = None
     total_steps: int | None = None
     recent_rewards: list[float] = []
@@ -104,64 +117,178 @@ class RunRecord(BaseModel):
     loss: float | None = None
     tokens_per_gpu_second: float | None = None
     seconds_left: float | None = None
-    # The newest checkpoint that was seen complete, and the faults since.
-    checkpoint_step: int | None = None
-    failures: int = 0
-
-    # Set once the supervisor has looked at the job, so that the rest of the record is current.
-    supervisor: ProcessId | None = None
-    out_of_contact: bool = False
-    stop_requested: bool = False
-    # The cluster: dstack's id for its task, or a local node's own. And the last one readied.
-    cluster_id: str | None = None
-    prepared_on: str | None = None
-    # What is left to do when the run has ended.
-    notified: bool = False
-    released: bool = False
-
-    # A run on a fleet.
-    fleet: str | None = None
-    hosts: list[str] = []
-    checkpoints_shared: bool = False
-    image: str | None = None
-    # What that name meant at the first attempt, which every later one uses too.
-    image_digests: list[str] = []
-    metrics_url: str | None = None
-    # A run on this machine.
-    dashboard_port: int | None = None
-    keeper: ProcessId | None = None
-
-    @property
-    def is_over(self) -> bool:
-        return self.state in ("succeeded", "failed", "stopped")
-
-    @property
-    def needs_supervisor(self) -> bool:
-        return not (self.is_over and self.notified and self.released)
-
-    @property
-    def attempts(self) -> int:
-        return max(len(self.history), 1)
 
     @property
     def reward(self) -> float | None:
         return self.recent_rewards[-1] if self.recent_rewards else None
+
+
+class RunCluster(BaseModel):
+    """What the run holds: hosts and a dstack task, or a Ray node on this machine."""
+
+    # dstack's id for the task, or a local node's own. None while one is being started.
+    id: str | None = None
+    # The id of the last cluster whose nodes were prepared.
+    prepared_id: str | None = None
+    hosts: list[str] = []
+    checkpoints_shared: bool = False
+    # What the image's name meant at the first attempt, which every later one uses too.
+    image_digests: list[str] = []
+    metrics_url: str | None = None
+    dashboard_port: int | None = None
+    ray_daemon: ProcessId | None = None
+
+
+class RunStatus(BaseModel):
+    """Where a run stands. Only the methods below change its state; docs/runs.md has the diagram.
+
+    A command may end a run while its supervisor is still writing, so an ended run ignores every
+    transition but `reopen`.
+    """
+
+    state: State = "preparing"
+    reason: str | None = None
+    ended: datetime | None = None
+    history: list[Attempt] = []
+    events: list[Event] = []
+    # The newest checkpoint that was seen complete, and the faults since.
+    checkpoint_step: int | None = None
+    failures: int = 0
+    # On adoption it is set once the job has been looked at, so that the record is current.
+    supervisor: ProcessId | None = None
+    out_of_contact: bool = False
+    stop_requested: bool = False
+    # What is left to do when the run has ended. A new run has no cluster to release yet.
+    notified: bool = False
+    released: bool = True
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in get_args(EndState)
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        if not self.is_over:
+            self.history.append(attempt)
+
+    def set_running(self, attempt: Attempt) -> None:
+        """The last attempt's job is submitted, and has got as far as `attempt` says."""
+        if not self.is_over:
+            self.state, self.history[-1] = "running", attempt
+
+    def set_recovering(self, fault: FaultKind, got_further: bool) -> None:
+        if self.is_over:
+            return
+        self.state, self.out_of_contact = "recovering", False
+        self.history[-1].ended, self.history[-1].fault = now(), fault
+        self.failures = 1 if got_further else self.failures + 1
+
+    def request_stop(self) -> None:
+        if not self.is_over:
+            self.stop_requested = True
+
+    def finish(self, state: EndState, reason: str | None = None) -> None:
+        if self.is_over:
+            return
+        self.state, self.reason, self.ended = state, reason, now()
+        self.events.append(Event(kind=state, message=reason or f"the run has {state}"))
+        for attempt in self.history:
+            attempt.ended = attempt.ended or self.ended
+
+    def reopen(self, checkpoint_step: int | None) -> None:
+        self.state, self.reason, self.ended = "recovering", None, None
+        self.failures, self.checkpoint_step = 0, checkpoint_step
+        self.stop_requested = self.notified = self.released = False
+        self.events.append(Event(kind="resume", message="resumed on request"))
 
     def reach_checkpoint(self, step: int | None) -> None:
         """Steps that are lost again at the next fault are no progress; a checkpoint is."""
         if step is not None and step > (self.checkpoint_step or 0):
             self.checkpoint_step, self.failures = step, 0
 
-    def summary(self) -> dict[str, object]:
-        """The keys that scripts and webhooks rely on."""
-        shown = {
-            *("name", "recipe", "framework", "state", "reason", "created", "ended", "step"),
-            *("total_steps", "tokens_per_gpu_second", "seconds_left", "recent_rewards", "events"),
-            *("checkpoint_dir", "checkpoint_step", "fleet", "hosts", "image", "metrics_url"),
-            *("out_of_contact", "loss", "image_digests"),
-        }
-        return self.model_dump(mode="json", include=shown) | {
-            "reward": self.reward,
-            "attempts": self.attempts,
-            "command": self.job.launch.command,
-        }
+    def continue_from(self, step: int | None) -> None:
+        """A checkpoint from before the last fault, seen only now, does not undo that fault."""
+        had_fault = self.failures > 0
+        self.reach_checkpoint(step)
+        if had_fault:
+            self.failures = max(self.failures, 1)
+
+    def mark_notified(self) -> None:
+        """Like `mark_released`, this is void if the run has been resumed meanwhile."""
+        if self.is_over:
+            self.notified = True
+
+    def mark_released(self) -> None:
+        if self.is_over:
+            self.released = True
+
+
+class RunSummary(BaseModel, frozen=True):
+    """What scripts, webhooks and the Python API rely on."""
+
+    name: str
+    recipe: str
+    framework: str
+    state: State
+    reason: str | None
+    created: datetime
+    ended: datetime | None
+    attempts: int
+    events: list[Event]
+    out_of_contact: bool
+    step: int | None
+    total_steps: int | None
+    reward: float | None
+    recent_rewards: list[float]
+    loss: float | None
+    tokens_per_gpu_second: float | None
+    seconds_left: float | None
+    checkpoint_dir: str
+    checkpoint_step: int | None
+    fleet: str | None
+    hosts: list[str]
+    image: str | None
+    image_digests: list[str]
+    metrics_url: str | None
+    command: list[str]
+
+
+class RunRecord(BaseModel):
+    name: str
+    created: datetime = Field(default_factory=now)
+    spec: RunSpec
+    policy: Policy = Field(default_factory=Policy)
+    status: RunStatus = Field(default_factory=RunStatus)
+    progress: RunProgress = Field(default_factory=RunProgress)
+    cluster: RunCluster = Field(default_factory=RunCluster)
+
+    @property
+    def is_over(self) -> bool:
+        return self.status.is_over
+
+    @property
+    def needs_supervisor(self) -> bool:
+        return not (self.is_over and self.status.notified and self.status.released)
+
+    @property
+    def has_started(self) -> bool:
+        """It has had a cluster and an attempt on it."""
+        return bool(self.status.history)
+
+    @property
+    def attempts(self) -> int:
+        return max(len(self.status.history), 1)
+
+    def claim_cluster(self) -> None:
+        """Until it has an id, whatever cluster this run begins to start is its own to release."""
+        self.cluster.id, self.status.released = None, False
+
+    def summary(self) -> RunSummary:
+        parts = (self, self.spec, self.status, self.progress, self.cluster)
+        return RunSummary.model_validate(
+            {
+                **{name: value for part in parts for name, value in part},
+                "reward": self.progress.reward,
+                "attempts": self.attempts,
+                "command": self.spec.launch.command,
+            }
+        )

@@ -1,7 +1,6 @@
 """Refuses variables, host paths and image names that a task could not use."""
 
 import re
-from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from orchestrator.errors import BadInput
@@ -22,17 +21,6 @@ def check_variable_name(name: str) -> str:
     if name in FORBIDDEN_VARIABLES:
         raise BadInput(f"{name} breaks verl and Ray on ROCm", "leave it out; Ray assigns the GPUs")
     return name
-
-
-def parse_env(assignments: Iterable[str]) -> dict[str, str]:
-    env = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            # The text is not repeated, in case it is a pasted secret.
-            raise BadInput("--env takes NAME=VALUE", "--env NCCL_IB_TC=104")
-        env[name] = value
-    return check_env(env)
 
 
 def check_env(env: dict[str, str]) -> dict[str, str]:

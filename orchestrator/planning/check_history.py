@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from orchestrator.models.cluster import ClusterSpec
 from orchestrator.node.variables import fabric_env
 from orchestrator.rccl.threshold import Threshold
-from orchestrator.store.checks import CheckRecord, recent_checks
+from orchestrator.store.checks import CheckRecord, count_checks_after, recent_checks
 from orchestrator.util.durations import format_duration
 
 log = logging.getLogger(__name__)
@@ -28,16 +28,19 @@ def new_record(cluster: ClusterSpec, program: str) -> CheckRecord:
 def has_recent_pass(cluster: ClusterSpec, threshold: Threshold | None) -> bool:
     """A pass counts for the same hosts in the same state, and against today's threshold.
 
-    Any later check of one of them voids it, even an interrupted one.
+    Any later check of one of them voids it, even an interrupted one, and so does one that
+    cannot be read.
     """
     now = new_record(cluster, "")
-    last = next((c for c in recent_checks(now.fleet) if c.hosts.keys() & now.hosts.keys()), None)
+    checks = recent_checks(now.fleet)
+    last = next((check for check in checks if check.hosts.keys() & now.hosts.keys()), None)
     if last is None or last.verdict != "pass" or last.busbw is None or threshold is None:
         return False
     age = now.time - last.time
     holds = (
         timedelta(0) <= age < _PASS_LASTS
         and last.busbw >= threshold.busbw
+        and count_checks_after(last) == checks.index(last)
         and last.env == now.env
         and now.hosts.items() <= last.hosts.items()
     )

@@ -40,8 +40,10 @@ class Placement:
 
 
 def of_run(record: RunRecord) -> Placement:
-    job, root = record.job, str(PurePosixPath(record.checkpoint_dir).parent)
-    return Placement(record.fleet, job.nodes, None, root, job.user_env, job.exclude, record.hosts)
+    job, root = record.spec, str(PurePosixPath(record.spec.checkpoint_dir).parent)
+    return Placement(
+        record.spec.fleet, job.nodes, None, root, job.user_env, job.exclude, record.cluster.hosts
+    )
 
 
 def candidates(fleet: Fleet, placement: Placement) -> list[Host]:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +16,6 @@ from orchestrator.models.run import FabricCheckOptions, Policy, RunSpec
 from orchestrator.models.validation import check_env
 from orchestrator.node.prepare import toy
 from orchestrator.planning import check_task, placement, sources, training_task
-from orchestrator.render.tasks import Task
 from orchestrator.store.home import home
 from orchestrator.store.runs import RunStore
 
@@ -56,43 +55,54 @@ class Plan:
     run: RunStore
     request: Request
     launch: Launch
-    # These are empty for a local run.
+    # These are None for a local run.
+    cluster: ClusterSpec | None = None
     image: str | None = None
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: Sequence[str] = ()
 
     @property
-    def sources(self) -> list[Source]:
-        return list(self.job.sources.values())
+    def sources(self) -> dict[str, Source]:
+        return {name: each for name in _SOURCES if (each := getattr(self.request, name))}
 
     @property
-    def job(self) -> RunSpec:
+    def spec(self) -> RunSpec:
         submission, request = self.submission, self.request
+        env = {**self.launch.env, **submission.recipe.env}
         return RunSpec(
+            recipe=submission.recipe.name,
+            framework=submission.recipe.framework,
+            request=self._request_digest(),
             launch=self.launch,
+            checkpoint_dir=request.checkpoint_dir,
+            fleet=self.cluster.fleet_name if self.cluster else None,
+            image=self.image,
             nodes=request.nodes,
             gpus_per_node=request.gpus_per_node,
-            env={
-                **self.launch.env,
-                **submission.recipe.env,
-                **(_LOCAL_ENV if submission.local else {}),
-            },
+            env=env | _LOCAL_ENV if submission.local else env,
             user_env=dict(submission.where.env),
             secrets=[] if submission.local else list(self.secrets),
-            sources={name: each for name in _SOURCES if (each := getattr(request, name))},
+            sources=self.sources,
             exclude=list(submission.where.exclude),
             gate=submission.gate,
             check_image=submission.check_image,
         )
 
-    def training_task(self, cluster: ClusterSpec) -> Task:
-        return training_task.task_for(cluster, self.image or "", self.job)
+    def _request_digest(self) -> str:
+        submission, where = self.submission, self.submission.where
+        given = [submission.name, where.checkpoint_dir, dict(where.env), list(where.exclude)]
+        named = [[str(s), s.version if s.local_path else ""] for s in self.sources.values()]
+        shape = [self.request.nodes, self.image, submission.local]
+        return digest(
+            [submission.recipe.model_dump(), list(submission.overrides), given, named, shape]
+        )
 
-    def files(self, cluster: ClusterSpec | None) -> dict[str, str]:
-        if cluster is None:
+    def files(self) -> dict[str, str]:
+        if self.cluster is None:
             return {}
-        wanted = self.submission.gate
-        of_check = check_task.render(cluster, check_task.options_of(wanted)).files if wanted else {}
-        return of_check | self.training_task(cluster).files
+        files = training_task.task_for(self.cluster, self.spec).files
+        if gate := self.submission.gate:
+            return check_task.render(self.cluster, check_task.options_of(gate)).files | files
+        return files
 
 
 def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
@@ -148,7 +158,7 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
         log.info("note: the model is a tiny generated one; --model takes a real one")
     if data and data.kind == "generated":
         log.info("note: the problems are generated, in GSM8K's format; --data takes a real set")
-    return Plan(submission, run, request, launch, image, values)
+    return Plan(submission, run, request, launch, cluster, image, list(values))
 
 
 def _inputs(
@@ -183,4 +193,4 @@ def plan_dry_run(submission: Submission) -> tuple[Plan, dict[str, str]]:
     )
     plan = make_plan(submission, cluster)
     plan.run.check_unused()
-    return plan, plan.files(cluster)
+    return plan, plan.files()

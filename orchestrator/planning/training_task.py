@@ -32,6 +32,11 @@ def secrets_from_shell(named: Sequence[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
+def secret_values(names: Sequence[str]) -> dict[str, str]:
+    """Of these alone, whatever else this shell has."""
+    return {name: value for name, value in secrets_from_shell(names).items() if name in names}
+
+
 def choose_image(recipe: Recipe, cluster: ClusterSpec, image: str | None) -> str:
     own = recipe.image_for(cluster.gpu.target)
     if image is None and own is None:
@@ -46,11 +51,11 @@ def choose_image(recipe: Recipe, cluster: ClusterSpec, image: str | None) -> str
     return str(own) if image is None else image
 
 
-def task_for(cluster: ClusterSpec, image: str, job: RunSpec) -> Task:
-    folders = sources.host_folders(list(job.sources.values()))
-    if job.launch.on_each_node:
-        return render_nodes(cluster, image, job.env, job.secrets, folders, job.launch)
-    return render_ray(cluster, image, job.env, job.secrets, folders)
+def task_for(cluster: ClusterSpec, spec: RunSpec) -> Task:
+    image, folders = str(spec.image), sources.host_folders(list(spec.sources.values()))
+    if spec.launch.on_each_node:
+        return render_nodes(cluster, image, spec.env, spec.secrets, folders, spec.launch)
+    return render_ray(cluster, image, spec.env, spec.secrets, folders)
 
 
 def dry_run(

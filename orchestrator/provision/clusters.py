@@ -48,6 +48,7 @@ def ready(
     image: ReadyImage,
     values: Mapping[str, str],
     force: bool,
+    for_run: str | None = None,
 ) -> Iterator[tuple["TaskState", Jobs]]:
     """A cluster that fits, with all its nodes and GPUs joined, and the way to its dashboard."""
     generated.write_generated(task.files, force)
@@ -55,7 +56,7 @@ def ready(
 
         def attempt() -> tuple["TaskState", Jobs]:
             way_in.close()
-            _start_or_reuse(dstack, fleet, cluster, task, image, values)
+            _start_or_reuse(dstack, fleet, cluster, task, image, values, for_run)
             state = _wait_until_up(dstack, fleet, task.name)
             jobs = way_in.enter_context(endpoints.endpoint_for(dstack, fleet, state).opened())
             _wait_for_nodes(dstack, fleet, cluster, task.name, jobs)
@@ -74,6 +75,7 @@ def _start_or_reuse(
     task: Task,
     image: ReadyImage,
     values: Mapping[str, str],
+    for_run: str | None,
 ) -> None:
     state = dstack_runs.active_training(dstack, fleet.name)
     if state and (gone := containers.lost(state, fleet.hosts)):
@@ -89,7 +91,8 @@ def _start_or_reuse(
         return
     elif state:
         log.info("the running cluster has other settings, so it is replaced")
-        take_down(dstack, fleet, force=False)
+        require_idle(dstack, fleet, but=for_run)
+        dstack_runs.stop(dstack, [state.name])
     for name, value in {**values, RAY_TOKEN: secrets.token_hex()}.items():
         dstack.set_secret(secret_name(fleet.name, name), value)
     dstack_runs.start(dstack, task, image, cluster)
@@ -172,7 +175,9 @@ def running_jobs(dstack: "Dstack", fleet: Fleet) -> list[str]:
 
 def runs_under_way(fleet: Fleet) -> list[RunStore]:
     runs = [
-        RunStore(each.name) for each in all_runs() if each.fleet == fleet.name and not each.is_over
+        RunStore(each.name)
+        for each in all_runs()
+        if each.spec.fleet == fleet.name and not each.is_over
     ]
     return [run for run in runs if not supervisor_process.current(run).is_over]
 
@@ -219,9 +224,10 @@ def take_down(dstack: "Dstack", fleet: Fleet, force: bool) -> None:
     cancel_releases(fleet)
 
 
-def cancel_releases(fleet: Fleet) -> None:
+def cancel_releases(fleet: Fleet, but: str | None = None) -> None:
     """Relieves the supervisors of ended runs of taking the cluster down."""
     for each in all_runs():
-        if each.fleet == fleet.name and each.is_over and not each.released:
+        is_due = each.is_over and not each.status.released
+        if is_due and each.spec.fleet == fleet.name and each.name != but:
             with RunStore(each.name).editing() as record:
-                record.released = True
+                record.status.mark_released()

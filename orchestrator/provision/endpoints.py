@@ -64,10 +64,10 @@ def endpoint_for(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> JobEndpo
 
 
 def task_of_run(record: RunRecord) -> tuple["Dstack", Fleet, "TaskState"]:
-    fleet = require_fleet(record.fleet)
+    fleet = require_fleet(record.spec.fleet)
     dstack = dstack_server.connect(fleet.server)
     state = dstack_runs.active_training(dstack, fleet.name)
-    if state is None or state.id != record.cluster_id:
+    if state is None or state.id != record.cluster.id:
         raise Unreachable(f"the cluster of {record.name} has ended", "clusterctl logs")
     return dstack, fleet, state
 
@@ -79,14 +79,14 @@ def endpoint_for_run(record: RunRecord) -> JobEndpoint:
 def local_jobs(record: RunRecord) -> RayJobs:
     run = RunStore(record.name)
     with contextlib.suppress(FileNotFoundError):
-        if record.dashboard_port and is_alive(record.keeper):
-            return RayJobs(record.dashboard_port, run.token_file.read_text())
+        if record.cluster.dashboard_port and is_alive(record.cluster.ray_daemon):
+            return RayJobs(record.cluster.dashboard_port, run.token_file.read_text())
     raise Unreachable(f"the Ray node of {record.name} has ended", f"see {run.ray_log_file}")
 
 
 def open_for_run(
     record: RunRecord, preferred_port: int = 0
 ) -> contextlib.AbstractContextManager[RayJobs]:
-    if record.fleet is None:
+    if record.spec.is_local:
         return contextlib.nullcontext(local_jobs(record))
     return endpoint_for_run(record).dashboard(preferred_port)

@@ -68,9 +68,14 @@ def cached_image_check(record: RunRecord) -> str | None:
     Containers are replaced when the image, a setting or a host changes. A fault calls for a new
     check too.
     """
-    others = [r for r in all_runs() if r.cluster_id == record.cluster_id and r.name != record.name]
-    last = max(others, key=lambda other: other.ended or other.created, default=None)
-    if last is None or record.history[1:] or last.history[1:] or last.state == "failed":
+    others = [r for r in all_runs() if r.cluster.id == record.cluster.id and r.name != record.name]
+    last = max(others, key=lambda other: other.status.ended or other.created, default=None)
+    if (
+        last is None
+        or record.status.history[1:]
+        or last.status.history[1:]
+        or last.status.state == "failed"
+    ):
         return None
-    is_alike = last.job.check_image and last.job.launch.on_gpus == record.job.launch.on_gpus
-    return last.name if is_alike and last.prepared_on == record.cluster_id else None
+    is_alike = last.spec.check_image and last.spec.launch.on_gpus == record.spec.launch.on_gpus
+    return last.name if is_alike and last.cluster.prepared_id == record.cluster.id else None

@@ -50,15 +50,14 @@ def checked_hosts(
     where: Placement,
     gate: FabricCheckOptions | None,
     require: Callable[[Allocation], None],
-    force: bool,
-    measure_anew: bool = False,
+    measure_anew: bool,
 ) -> Iterator[Allocation]:
     """`require` may refuse the hosts before they are measured. No job may be using the GPUs."""
     while True:
         with allocations.allocate(fleet, cluster, where) as allocation:
             host_check.require_usable(allocation.findings, with_fabric=gate is not None)
             require(allocation)
-            report = _measure(dstack, allocation, gate, force, measure_anew)
+            report = _measure(dstack, allocation, gate, measure_anew)
             if report is None or report.judgement.verdict == "pass":
                 yield allocation
                 return
@@ -73,7 +72,6 @@ def _measure(
     dstack: "Dstack",
     allocation: Allocation,
     gate: FabricCheckOptions | None,
-    force: bool,
     anew: bool,
 ) -> CheckReport | None:
     cluster = allocation.cluster
@@ -86,7 +84,7 @@ def _measure(
     if not anew and check_history.has_recent_pass(cluster, options_of(gate).threshold(cluster)):
         return None
     dstack_runs.stop(dstack, training_task_names(cluster.fleet_name))
-    report = fabric_check.measure(dstack, allocation, options_of(gate), force)
+    report = fabric_check.measure(dstack, allocation, options_of(gate), force=True)
     if report.judgement.verdict == "pass":
         log.info("the fabric passed: %s", report.judgement.reasons[0])
         for warning in report.judgement.warnings:

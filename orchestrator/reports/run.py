@@ -35,7 +35,7 @@ def report_page(
 
     bars = [
         _Bar(percent(each.sent), percent(each.ended) - percent(each.sent), f"attempt {number}")
-        for number, each in enumerate(record.history, 1)
+        for number, each in enumerate(record.status.history, 1)
         if each.sent
     ]
     charts = [
@@ -47,9 +47,9 @@ def report_page(
         run=record,
         times=times,
         bars=bars,
-        faults=[percent(event.time) for event in record.events if event.kind == "fault"],
+        faults=[percent(event.time) for event in record.status.events if event.kind == "fault"],
         charts=list(filter(None, charts)),
-        command=shell_lines(record.job.launch.command),
+        command=shell_lines(record.spec.launch.command),
         files=files,
         found=diagnoses,
         duration=format_duration,

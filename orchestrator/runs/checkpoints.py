@@ -34,7 +34,9 @@ def disks_of(connections: Connections) -> Disks:
 
 def folder_of(record: RunRecord) -> str:
     return str(
-        PurePosixPath(record.checkpoint_dir, framework(record.framework).checkpoint_subfolder)
+        PurePosixPath(
+            record.spec.checkpoint_dir, framework(record.spec.framework).checkpoint_subfolder
+        )
     )
 
 
@@ -52,45 +54,67 @@ def require_unused(disks: Disks, folder: str) -> None:
 
 def choose(disks: Disks, record: RunRecord) -> Checkpoint | None:
     """The newest that these hosts can continue from. None if the first was not due yet."""
-    if record.job.launch.resumes_itself:
+    spec = record.spec
+    if spec.launch.resumes_itself:
         return None
-    if not record.job.launch.reports_steps:
+    if not spec.launch.reports_steps:
         raise NoCheckpoint("a command is run again only if its recipe has `resumes_itself: true`")
     listings = _listings(disks, folder_of(record))
-    find = framework(record.framework).find_checkpoints
-    found = find(list(listings.values()))
-    complete = [each for each in found if not each.flaw]
-    newcomers = [name for name in disks if record.fleet and name not in record.hosts]
-    # With a new host every rank may move, so each host must see all of the checkpoint.
-    needs_whole = newcomers or framework(record.framework).loads_whole_checkpoint
-    for listing in listings.values() if needs_whole else ():
-        own = {each.step for each in find([listing]) if not each.flaw}
-        complete = [each for each in complete if each.step in own]
-    if complete:
-        ranks, saved = record.job.nodes * record.job.gpus_per_node, complete[-1].world_size
-        if saved not in (None, ranks):
-            raise NoCheckpoint(changed_world_size(saved or 0, ranks))
-        return complete[-1]
-    finished = [each for each in found if each.was_finished]
-    step, save_every = record.step or 0, record.job.launch.save_every
-    if not finished and record.checkpoint_step is None and step < (save_every or 1):
+    if newest := _newest_usable(listings, record):
+        ranks = spec.nodes * spec.gpus_per_node
+        if newest.world_size is not None and newest.world_size != ranks:
+            raise NoCheckpoint(changed_world_size(newest.world_size, ranks))
+        return newest
+    found = framework(spec.framework).find_checkpoints(list(listings.values()))
+    last = next((each for each in reversed(found) if each.was_finished), None)
+    was_due = (record.progress.step or 0) >= (spec.launch.save_every or 1)
+    if last is None and record.status.checkpoint_step is None and not was_due:
         return None
-    if newcomers:
-        raise NoCheckpoint(
-            f"{', '.join(newcomers)} cannot see the checkpoints on the hosts' own disks"
-        )
-    if not finished and record.checkpoint_step is None:
-        raise NoCheckpoint(f"it reached step {step}, and no checkpoint was saved to continue from")
-    if record.job.launch.needs_shared_disk and len(disks) > 1 and not record.checkpoints_shared:
-        raise NoCheckpoint("each host has only its own shards, and this trainer loads all of them")
-    last = finished[-1].step if finished else record.checkpoint_step
-    empty = [name for name, own in listings.items() if last not in {c.step for c in find([own])}]
-    where = f" on {', '.join(empty)}" if empty else ""
-    flaw = f" ({finished[-1].flaw})" if finished else ""
-    raise NoCheckpoint(
-        f"the shards of step {last} are gone from {record.checkpoint_dir}{where}{flaw}, and no "
-        "other checkpoint is complete"
-    )
+    raise NoCheckpoint(_why_none_is_usable(listings, record, last))
+
+
+def _new_hosts(listings: Mapping[str, Listing], record: RunRecord) -> list[str]:
+    if record.spec.is_local:
+        return []
+    return [name for name in listings if name not in record.cluster.hosts]
+
+
+def _newest_usable(listings: Mapping[str, Listing], record: RunRecord) -> Checkpoint | None:
+    trainer = framework(record.spec.framework)
+    complete = [each for each in trainer.find_checkpoints(list(listings.values())) if not each.flaw]
+    # With a new host every rank may move, so each host must see all of the checkpoint.
+    if trainer.loads_whole_checkpoint or _new_hosts(listings, record):
+        for listing in listings.values():
+            own = {each.step for each in trainer.find_checkpoints([listing]) if not each.flaw}
+            complete = [each for each in complete if each.step in own]
+    return complete[-1] if complete else None
+
+
+def _why_none_is_usable(
+    listings: Mapping[str, Listing], record: RunRecord, last: Checkpoint | None
+) -> str:
+    """`last` is the newest that the trainer finished saving."""
+    spec = record.spec
+    if new := _new_hosts(listings, record):
+        return f"{', '.join(new)} cannot see the checkpoints on the hosts' own disks"
+    step = last.step if last else record.status.checkpoint_step
+    if step is None:
+        reached = record.progress.step or 0
+        return f"it reached step {reached}, and no checkpoint was saved to continue from"
+    if (
+        spec.launch.needs_shared_disk
+        and len(listings) > 1
+        and not record.cluster.checkpoints_shared
+    ):
+        return "each host has only its own shards, and this trainer loads all of them"
+    find = framework(spec.framework).find_checkpoints
+    empty = [name for name, own in listings.items() if step not in {c.step for c in find([own])}]
+    where = spec.checkpoint_dir
+    if empty:
+        where += f" on {', '.join(empty)}"
+    if last:
+        where += f" ({last.flaw})"
+    return f"the shards of step {step} are gone from {where}, and no other checkpoint is complete"
 
 
 def changed_world_size(saved: int, wanted: int) -> str:
@@ -104,12 +128,14 @@ def make_ready(disks: Disks, record: RunRecord, chosen: Checkpoint | None) -> li
     """
     folder = folder_of(record)
     listings = _listings(disks, folder)
-    found = framework(record.framework).find_checkpoints(list(listings.values()))
+    found = framework(record.spec.framework).find_checkpoints(list(listings.values()))
     later = [each for each in found if chosen is None or each.step > chosen.step]
-    for disk in disks.values() if later else ():
-        disk.call(checkpoint_files.set_aside, folder, [each.folder for each in later])
-    for file in chosen.driver_files if chosen else ():
-        assert chosen is not None
+    if later:
+        for disk in disks.values():
+            disk.call(checkpoint_files.set_aside, folder, [each.folder for each in later])
+    if chosen is None:
+        return later
+    for file in chosen.driver_files:
         have = [
             name for name, own in listings.items() if own.folders.get(chosen.folder, {}).get(file)
         ]
@@ -117,7 +143,7 @@ def make_ready(disks: Disks, record: RunRecord, chosen: Checkpoint | None) -> li
             path = f"{chosen.folder}/{file}"
             content = disks[have[0]].call(checkpoint_files.read_file, folder, path)
             parallel.on_each(lacking, partial(_write, folder, path, content))
-    for name, text in chosen.trackers.items() if chosen else ():
+    for name, text in chosen.trackers.items():
         parallel.on_each(
             disks, partial(_write, folder, name, base64.b64encode(text.encode()).decode())
         )
@@ -141,9 +167,11 @@ def outdated(found: Sequence[Checkpoint], keep: int) -> list[Checkpoint]:
 def prune(disks: Disks, record: RunRecord, keep: int) -> int | None:
     """Needs all of the run's hosts. Returns the step of the newest complete checkpoint."""
     folder = folder_of(record)
-    if record.checkpoints_shared:
+    if record.cluster.checkpoints_shared:
         disks = dict(list(disks.items())[:1])
-    found = framework(record.framework).find_checkpoints(list(_listings(disks, folder).values()))
+    found = framework(record.spec.framework).find_checkpoints(
+        list(_listings(disks, folder).values())
+    )
     if names := [each.folder for each in outdated(found, keep)]:
         parallel.on_each(disks, lambda disk: disk.call(checkpoint_files.remove, folder, names))
     return max((each.step for each in found if not each.flaw), default=None)

@@ -14,26 +14,23 @@ from orchestrator.util.text import blocks_of_file, blocks_of_text
 
 def _blocks(path: Path, offset: int = 0) -> Iterator[bytes]:
     with path.open("rb") as file:
-        if offset:  # a pipe cannot seek
-            file.seek(offset)
+        file.seek(offset)
         yield from blocks_of_file(file)
-
-
-def of_file(path: Path) -> list[Diagnosis]:
-    return diagnose(_blocks(path))
 
 
 def of_last_attempt(run: RunStore, reason: str) -> list[Diagnosis]:
     """From the trainer's log, or those of the steps before it. Only the last attempt counts."""
     record = run.read()
-    offset = record.history[-1].log_offset if record.history else 0
+    offset = record.status.history[-1].log_offset if record.status.history else 0
     if run.log_file.exists() and run.log_file.stat().st_size > offset:
         logs, lines_before = [_blocks(run.log_file, offset)], _count_lines(run.log_file, offset)
     else:
         earlier = (run.image_log_file, run.prepare_log_file)
         logs, lines_before = [_blocks(file) for file in earlier if file.exists()], 0
     found = diagnose(itertools.chain(*logs, blocks_of_text(f"\n{reason}")))
-    hosts = [host for fleet in all_fleets() if fleet.name == record.fleet for host in fleet.hosts]
+    hosts = [
+        host for fleet in all_fleets() if fleet.name == record.spec.fleet for host in fleet.hosts
+    ]
     names = names_in_logs(hosts)
     return [replace(each.with_host_names(names), line=each.line + lines_before) for each in found]
 
@@ -45,7 +42,7 @@ def _count_lines(path: Path, end: int) -> int:
 
 def of_run(run: RunStore) -> list[Diagnosis]:
     record = run.read()
-    found = of_last_attempt(run, record.reason or "")
-    if record.state in ("succeeded", "stopped"):
+    found = of_last_attempt(run, record.status.reason or "")
+    if record.status.state in ("succeeded", "stopped"):
         return [each for each in found if each.rank in ("fallback", "warning")]
     return found

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeGuard
 
 from orchestrator.models.framework import Framework, Step
+from orchestrator.models.run import RunProgress
 from orchestrator.util.durations import format_duration
 from orchestrator.util.text import strip_colours
 
@@ -73,23 +74,22 @@ class Progress:
         left = max(self.total_steps - (self.step or 0), 0) * statistics.mean(self._seconds)
         return left if math.isfinite(left) else None
 
-    def metrics(self) -> dict[str, object]:
-        """As the run's record names them."""
+    def metrics(self) -> RunProgress:
         steps = [
             n
             for n in range((self.step or 0) - _RECENT_STEPS + 1, (self.step or 0) + 1)
             if n in self._rewards
         ]
         validated = sorted(n for n in self._validations if n <= (self.step or 0))
-        return {
-            "step": self.step,
-            "total_steps": self.total_steps,
-            "recent_rewards": [self._rewards[number] for number in steps],
-            "validations": {n: self._validations[n] for n in validated[:1] + validated[-1:]},
-            "loss": self._loss,
-            "tokens_per_gpu_second": self._throughput,
-            "seconds_left": self.seconds_left,
-        }
+        return RunProgress(
+            step=self.step,
+            total_steps=self.total_steps,
+            recent_rewards=[self._rewards[number] for number in steps],
+            validations={n: self._validations[n] for n in validated[:1] + validated[-1:]},
+            loss=self._loss,
+            tokens_per_gpu_second=self._throughput,
+            seconds_left=self.seconds_left,
+        )
 
     def describe(self, step: Step) -> str:
         parts = [f"step {step.number}" + (f"/{self.total_steps}" if self.total_steps else "")]

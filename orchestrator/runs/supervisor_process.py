@@ -4,51 +4,73 @@ import contextlib
 import logging
 import os
 import sys
+from pathlib import Path
 
-from orchestrator.clients.processes import held_back, is_alive, start_detached
+from orchestrator.clients.processes import end_process, identify, is_alive, start_detached
 from orchestrator.errors import BadInput
-from orchestrator.models.run import RunRecord
+from orchestrator.models.run import ProcessId, RunRecord
 from orchestrator.store.home import home
 from orchestrator.store.runs import RunStore, all_runs, run_names
 from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
-STAND_BY = "--stand-by"
-_FIRST_LOOK_SECONDS, _LEAVING_SECONDS = 40, 30
+_FIRST_LOOK_SECONDS, _LEAVING_SECONDS, _RELEASE_SECONDS = 40, 30, 120
+# Those that this process has started. Each is on record only once it has looked at its job.
+_adopters: dict[Path, ProcessId] = {}
 
 
-def _process(run: RunStore, *flags: str) -> tuple[list[str], dict[str, str]]:
-    command = [sys.executable, "-m", "orchestrator.supervisor", run.name, *flags]
-    return command, {**os.environ, "CLUSTERCTL_HOME": str(home())}
-
-
-def start(run: RunStore) -> None:
+def start(run: RunStore) -> int:
     """Harmless when there is one already: the second finds the run's lock taken, and leaves."""
-    start_detached(*_process(run), run.supervisor_log_file)
+    command = [sys.executable, "-m", "orchestrator.supervisor", run.name]
+    env = {**os.environ, "CLUSTERCTL_HOME": str(home())}
+    return start_detached(command, env, run.supervisor_log_file)
 
 
-def standing_by(run: RunStore) -> contextlib.AbstractContextManager[None]:
-    """A supervisor that does its slow imports meanwhile, and then takes the run if there is one."""
-    return held_back(*_process(run, STAND_BY))
+def start_first(run: RunStore) -> None:
+    """A new run's supervisor is on record before it has loaded, so nobody starts another."""
+    supervisor = None
+    try:
+        supervisor = identify(start(run))
+    finally:
+        with run.editing() as record:
+            record.status.supervisor = supervisor
+
+
+def dismiss(run: RunStore) -> None:
+    """Ends the supervisor of a run that never started, so that a new run can take its name."""
+    for wait in Wait(_RELEASE_SECONDS, interval=0.2):
+        status = run.read().status
+        if status.released:
+            with run.editing() as record:
+                record.status.mark_notified()
+            end_process(status.supervisor)
+            return
+        wait.report(f"waiting until the last {run.name} has released its GPUs")
+    raise BadInput(f"the last {run.name} has not released its GPUs yet", "choose another --name")
 
 
 def is_orphan(record: RunRecord) -> bool:
-    return record.needs_supervisor and not is_alive(record.supervisor)
+    return record.needs_supervisor and not is_alive(record.status.supervisor)
+
+
+def _adopt(run: RunStore) -> None:
+    record = run.read()
+    if is_orphan(record) and not is_alive(_adopters.get(run.folder)):
+        if record.status.supervisor and not record.is_over:
+            log.info("%s had lost its supervisor; adopting it", run.name)
+        _adopters[run.folder] = identify(start(run))
 
 
 def adopt_orphans() -> None:
     for run in map(RunStore, run_names()):
         # A damaged record must not stop commands that have nothing to do with it.
-        with contextlib.suppress(BadInput):
-            record = run.read()
-            if is_orphan(record):
-                if record.supervisor and not record.is_over:
-                    log.info("%s had lost its supervisor; adopting it", run.name)
-                start(run)
+        with contextlib.suppress(BadInput, OSError):
+            _adopt(run)
 
 
 def current(run: RunStore) -> RunRecord:
     """The record, once a supervisor that has just adopted the run has looked at the job."""
+    _adopt(run)
     for _ in Wait(_FIRST_LOOK_SECONDS, interval=0.1):
         record = run.read()
         if record.is_over or not is_orphan(record):
@@ -61,9 +83,9 @@ def current(run: RunStore) -> RunRecord:
 
 def wait_for_exit(fleet: str) -> None:
     """Waits for the supervisors of a fleet that is down. They leave by themselves."""
-    staying = [record for record in all_runs() if record.fleet == fleet]
+    staying = [record for record in all_runs() if record.spec.fleet == fleet]
     for wait in Wait(_LEAVING_SECONDS, interval=0.1):
-        if not (staying := [record for record in staying if is_alive(record.supervisor)]):
+        if not (staying := [record for record in staying if is_alive(record.status.supervisor)]):
             return
         wait.report(f"waiting for the supervisor of {staying[0].name} to leave")
     for record in staying:

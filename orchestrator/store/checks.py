@@ -1,12 +1,13 @@
 """Every fabric check of a fleet, with its log. They outlive `fleet down`."""
 
+import functools
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from orchestrator.store.home import home, load_record, save_record
+from orchestrator.store.home import home, load_record, readable, save_record
 
 _MAX_READ = 200
 
@@ -38,6 +39,12 @@ def save_check(check: CheckRecord) -> None:
 
 
 def recent_checks(fleet_name: str) -> list[CheckRecord]:
-    """Newest first."""
+    """Newest first, without those that cannot be read."""
     paths = sorted(_folder(fleet_name).glob("*.json"), reverse=True)[:_MAX_READ]
-    return [check for path in paths if (check := load_record(path, CheckRecord))]
+    return readable(functools.partial(load_record, path, CheckRecord) for path in paths)
+
+
+def count_checks_after(check: CheckRecord) -> int:
+    """Also those that cannot be read."""
+    own = check.log_file.with_suffix(".json")
+    return sum(path > own for path in _folder(check.fleet).glob("*.json"))

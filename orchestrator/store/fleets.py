@@ -1,11 +1,12 @@
 """The fleets that `fleet up` made."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 from orchestrator.errors import BadInput, choices_hint
 from orchestrator.models.cluster import Fleet
-from orchestrator.store.home import home, load_record, locked, save_record
+from orchestrator.store.home import home, load_record, locked, readable, save_record
 
 
 def _fleet_file(name: str) -> Path:
@@ -20,22 +21,26 @@ def fleet_names() -> list[str]:
     return sorted(path.stem for path in (home() / "fleets").glob("*.json"))
 
 
+def load_fleet(name: str) -> Fleet | None:
+    return load_record(_fleet_file(name), Fleet)
+
+
 def all_fleets() -> list[Fleet]:
-    paths = sorted((home() / "fleets").glob("*.json"))
-    return [fleet for path in paths if (fleet := load_record(path, Fleet))]
+    """Without those that cannot be read."""
+    return readable(functools.partial(load_fleet, name) for name in fleet_names())
 
 
 def find_fleet(name: str | None) -> Fleet | None:
     """With no name, the only fleet. None when there is no fleet and none was asked for."""
-    fleets = {fleet.name: fleet for fleet in all_fleets()}
-    if name is None and len(fleets) > 1:
-        raise BadInput(f"there are several fleets: {', '.join(fleets)}", "name one with --fleet")
+    names = fleet_names()
+    if name is None and len(names) > 1:
+        raise BadInput(f"there are several fleets: {', '.join(names)}", "name one with --fleet")
     if name is None:
-        return next(iter(fleets.values()), None)
-    if name not in fleets:
-        hint = choices_hint(name, fleets) if fleets else "clusterctl fleet up HOST..."
+        return load_fleet(names[0]) if names else None
+    if name not in names:
+        hint = choices_hint(name, names) if names else "clusterctl fleet up HOST..."
         raise BadInput(f"there is no fleet '{name}'", hint)
-    return fleets[name]
+    return load_fleet(name)
 
 
 def require_fleet(name: str | None) -> Fleet:

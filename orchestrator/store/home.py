@@ -1,11 +1,12 @@
 """Where state lives, and how a record is read and written."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,21 +49,39 @@ def save_record(path: Path, record: pydantic.BaseModel) -> None:
     write_whole(path, record.model_dump_json(indent=1))
 
 
-def load_record(path: Path, model: type[_Record]) -> _Record | None:
+@contextlib.contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
     try:
-        data = json.loads(path.read_text())
-        known = model.model_fields["version"].default
-        if (
-            isinstance(data, dict)
-            and isinstance(data.get("version"), int)
-            and data["version"] > known
-        ):
-            raise BadInput(f"{path} was written by a newer clusterctl", "upgrade clusterctl")
-        return model.model_validate(data)
-    except FileNotFoundError:
-        return None
+        yield
     except ValueError as error:
         raise BadInput(f"{path} is damaged", "restore it, or move it away") from error
+
+
+def load_record(path: Path, model: type[_Record]) -> _Record | None:
+    with contextlib.suppress(FileNotFoundError), refusing_damage(path):
+        data = json.loads(path.read_text())
+        version = data.get("version") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > model.model_fields["version"].default:
+            raise BadInput(f"{path} was written by a newer clusterctl", "upgrade clusterctl")
+        return model.model_validate(data)
+    return None
+
+
+def readable(readers: Iterable[Callable[[], _Record | None]]) -> list[_Record]:
+    """One record that cannot be read must not disable the others."""
+    records = []
+    for read in readers:
+        try:
+            if record := read():
+                records.append(record)
+        except (BadInput, OSError) as error:
+            _warn_once(str(error))
+    return records
+
+
+@functools.cache
+def _warn_once(problem: str) -> None:
+    log.warning("%s; skipping it", problem)
 
 
 @contextlib.contextmanager

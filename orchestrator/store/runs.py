@@ -6,11 +6,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.models.run import Event, RunRecord, State, now
-from orchestrator.store.home import home, load_record, locked, make_private_folder, save_record
+from orchestrator.models.run import EndState, RunRecord
+from orchestrator.store.home import (
+    home,
+    load_record,
+    locked,
+    make_private_folder,
+    readable,
+    refusing_damage,
+    save_record,
+)
+from orchestrator.store.run_format import RunFile
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
@@ -49,6 +57,10 @@ class RunStore:
         return self.folder / ".supervisor.lock"
 
     @property
+    def launch_error_file(self) -> Path:
+        return self.folder / "launch-error.json"
+
+    @property
     def webhook_file(self) -> Path:
         return self.folder / "webhook"
 
@@ -69,23 +81,30 @@ class RunStore:
         return self.folder / "run.json"
 
     def check_unused(self) -> None:
+        """A run that ended before its first attempt has nothing to keep, so its name is free."""
         if not _NAME.fullmatch(self.name):
             raise BadInput(
                 f"'{self.name}' cannot name a run", "use up to 64 letters, digits and -_."
             )
-        if self._record_file.exists():
+        if self.exists() and ((record := self.read()).has_started or not record.is_over):
             raise BadInput(f"there is a run named {self.name} already", "choose another --name")
+
+    def exists(self) -> bool:
+        return bool(_NAME.fullmatch(self.name)) and self._record_file.exists()
 
     def create(self, record: RunRecord) -> None:
         with locked(self._record_file):
             self.check_unused()
-            save_record(self._record_file, record)
+            for left_over in (self.messages_file, self.launch_error_file, self.webhook_file):
+                left_over.unlink(missing_ok=True)
+            save_record(self._record_file, RunFile.of(record))
 
     def read(self) -> RunRecord:
-        record = load_record(self._record_file, RunRecord)
-        if record is None:
+        stored = load_record(self._record_file, RunFile)
+        if stored is None:
             raise BadInput(f"the record of {self.name} is gone", "clusterctl runs")
-        return record
+        with refusing_damage(self._record_file):
+            return stored.record()
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[RunRecord]:
@@ -93,23 +112,16 @@ class RunStore:
         with locked(self._record_file):
             record = self.read()
             yield record
-            save_record(self._record_file, record)
+            save_record(self._record_file, RunFile.of(record))
 
-    def update(self, **changes: Any) -> RunRecord:
-        """An ended run stays as it ended, whoever writes last."""
+    def finish(self, state: EndState, reason: str | None = None) -> None:
         with self.editing() as record:
-            for name, value in () if record.is_over else changes.items():
-                setattr(record, name, value)
-        return record
+            record.status.finish(state, reason)
 
-    def finish(self, state: State, reason: str | None = None) -> RunRecord:
-        with self.editing() as record:
-            if not record.is_over:
-                record.state, record.reason, record.ended = state, reason, now()
-                record.events.append(Event(kind=state, message=reason or f"the run has {state}"))
-                for attempt in record.history:
-                    attempt.ended = attempt.ended or record.ended
-        return record
+
+def admission_lock() -> contextlib.AbstractContextManager[None]:
+    """Held from seeing that no run is in the way until the new one is on record."""
+    return locked(home() / "local-submit")
 
 
 def write_log_at(path: Path, offset: int, data: bytes) -> None:
@@ -125,17 +137,23 @@ def run_names() -> list[str]:
 
 
 def all_runs() -> list[RunRecord]:
-    """Oldest first."""
-    return sorted(
-        (RunStore(name).read() for name in run_names()), key=lambda record: record.created
-    )
+    """Oldest first, without those that cannot be read."""
+    records = readable(RunStore(name).read for name in run_names())
+    return sorted(records, key=lambda record: record.created)
 
 
 def find_run(name: str | None) -> RunStore:
     """With no name, the newest run."""
+    if name is not None and RunStore(name).exists():
+        return RunStore(name)
     names = [record.name for record in all_runs()]
+    if name is None and (unreadable := sorted(set(run_names()) - set(names))):
+        raise BadInput(
+            f"cannot tell which run is the newest, since {unreadable[0]} cannot be read",
+            "name the run; `clusterctl runs` lists them",
+        )
     if not names:
         raise BadInput("there are no runs yet", "clusterctl submit ppo-gsm8k")
-    if name is not None and name not in names:
+    if name is not None:
         raise BadInput(f"there is no run '{name}'", choices_hint(name, names[-10:]))
-    return RunStore(name or names[-1])
+    return RunStore(names[-1])

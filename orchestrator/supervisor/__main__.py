@@ -1,7 +1,6 @@
 """The supervisor's process: `python -m orchestrator.supervisor RUN`."""
 
 import contextlib
-import importlib
 import logging
 import os
 import signal
@@ -12,9 +11,8 @@ import traceback
 from collections.abc import Iterator
 
 from orchestrator.errors import BadInput
-from orchestrator.runs.supervisor_process import STAND_BY
 from orchestrator.store.home import sole_holder
-from orchestrator.store.runs import RunStore, run_names
+from orchestrator.store.runs import RunStore
 from orchestrator.supervisor import cleanup
 from orchestrator.supervisor.backend import Backend
 from orchestrator.supervisor.errors import Interrupted
@@ -41,7 +39,7 @@ def _until_stopped(run: RunStore) -> Iterator[None]:
         while not done.wait(0.5):
             with contextlib.suppress(BadInput):
                 record = run.read()
-                if record.stop_requested or record.is_over:
+                if record.status.stop_requested or record.is_over:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     signal.signal(signal.SIGUSR1, interrupt)
@@ -60,7 +58,7 @@ def _supervise(run: RunStore, backend: Backend) -> None:
             supervisor.mark_attached()
             backend.close()
             cleanup.clean_up(run, backend)
-        elif record.stop_requested:
+        elif record.status.stop_requested:
             supervisor.stop()
         else:
             with _until_stopped(run):
@@ -71,11 +69,11 @@ def main(run: RunStore) -> None:
     log.handlers, log.propagate = [MessagesHandler(run)], False
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    # The files of a restart are written here, and never over the user's.
+    # The tasks' files are written here, and never over the user's.
     os.chdir(run.folder)
     with sole_holder(run.supervisor_lock_file) as is_sole:
         for _ in range(_MAX_CRASHES if is_sole else 0):
-            backend: Backend = FleetBackend(run) if run.read().fleet else LocalBackend(run)
+            backend: Backend = FleetBackend(run) if run.read().spec.fleet else LocalBackend(run)
             try:
                 _supervise(run, backend)
                 return
@@ -87,18 +85,5 @@ def main(run: RunStore) -> None:
                 backend.close()
 
 
-def _stand_by(run: RunStore) -> None:
-    for slow in ("orchestrator.clients.dstack.api", "aiohttp"):
-        importlib.import_module(slow)
-    sys.stdin.read()
-    if run.name not in run_names():
-        sys.exit()
-    with run.supervisor_log_file.open("ab") as file:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(file.fileno(), stream.fileno())
-
-
 if __name__ == "__main__":
-    if STAND_BY in sys.argv[2:]:
-        _stand_by(RunStore(sys.argv[1]))
     main(RunStore(sys.argv[1]))

@@ -39,8 +39,8 @@ class AttemptMonitor:
     def __init__(self, run: RunStore, backend: Backend, mark_attached: Callable[[], None]) -> None:
         self._run, self._backend, self._mark_attached = run, backend, mark_attached
         record = run.read()
-        self._attempt, self._launch = record.history[-1], record.job.launch
-        self._framework = framework(record.framework)
+        self._attempt, self._launch = record.status.history[-1], record.spec.launch
+        self._framework = framework(record.spec.framework)
         self._progress = Progress(self._framework, self._launch.total_steps)
         self._limit = HangTimeout(record.policy, self._launch)
         self._reader = LogReader(run.log_file)
@@ -54,7 +54,7 @@ class AttemptMonitor:
 
     def to_the_end(self) -> JobState:
         """Raises AttemptFailed or FatalError when the job does not get to an end of its own."""
-        if self._run.read().prepared_on != self._run.read().cluster_id:
+        if self._run.read().cluster.prepared_id != self._run.read().cluster.id:
             self._prepare()
         attempt = self._attempt
         job = self._follow(
@@ -101,7 +101,8 @@ class AttemptMonitor:
         job = self._follow(prepare_id, self._launch.prepare, run.prepare_log_file, 0, report)
         if job.status != "succeeded":
             raise Failed(_explain_preparation(run, job), f"see {run.prepare_log_file}")
-        run.update(prepared_on=run.read().cluster_id)
+        with run.editing() as record:
+            record.cluster.prepared_id = record.cluster.id
 
     def _follow(
         self,
@@ -151,8 +152,9 @@ class AttemptMonitor:
         raise AttemptFailed("cluster", f"the job is lost: the cluster does not know {job_id}")
 
     def _set_contact(self, trouble: Unreachable | None) -> None:
-        if self._run.read().out_of_contact != bool(trouble):
-            self._run.update(out_of_contact=bool(trouble))
+        if self._run.read().status.out_of_contact != bool(trouble):
+            with self._run.editing() as record:
+                record.status.out_of_contact = bool(trouble)
             message = f"the cluster cannot be reached, and the job is left alone: {trouble}"
             record_event(
                 self._run,
@@ -164,7 +166,8 @@ class AttemptMonitor:
         attempt = self._attempt
         if attempt.sent is None:
             attempt.sent = now()
-            self._save(state="running")
+            with self._run.editing() as record:
+                record.status.set_running(attempt)
             start = (
                 f"from step {attempt.resumed_from}" if attempt.resumed_from else "from the start"
             )
@@ -206,7 +209,9 @@ class AttemptMonitor:
             if step := self._progress.read(line):
                 self._take_step(step)
         if (metrics := self._progress.metrics()) != before:
-            self._save(**metrics)
+            with self._run.editing() as record:
+                record.status.set_running(self._attempt)
+                record.progress = metrics
 
     def _take_step(self, step: Step) -> None:
         attempt = self._attempt
@@ -236,9 +241,6 @@ class AttemptMonitor:
                 "stopped before it could overwrite a checkpoint"
             )
 
-    def _save(self, **changes: object) -> None:
-        self._run.update(history=[*self._run.read().history[:-1], self._attempt], **changes)
-
     def _prune(self) -> None:
         self._wants_pruning |= not prune(self._run, self._backend)
 
@@ -252,7 +254,7 @@ def prune(run: RunStore, backend: Backend, only_look: bool = False) -> bool:
         log.warning("old checkpoints could not be removed: %s", error)
         return True
     with run.editing() as record:
-        record.reach_checkpoint(newest)
+        record.status.reach_checkpoint(newest)
     return disks is not None
 
 

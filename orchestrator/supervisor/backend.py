@@ -29,8 +29,8 @@ class Backend(Protocol):
     def image_check(self) -> ImageCheck | None:
         """What a new cluster has to pass."""
 
-    def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
-        """Provides a whole cluster, ready to continue from the checkpoint that it returns."""
+    def provision(self, *, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
+        """A whole cluster for any attempt, ready to continue from the checkpoint it returns."""
 
     def release(self) -> bool:
         """Frees the GPUs of a run that has ended. False to be asked again later."""

@@ -5,7 +5,7 @@ import time
 
 from orchestrator.clients import webhook
 from orchestrator.errors import ClusterctlError, Unreachable
-from orchestrator.models.run import now
+from orchestrator.models.run import RunRecord, now
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor.backend import Backend
 from orchestrator.supervisor.events import record_event
@@ -17,25 +17,28 @@ _ASK_AGAIN_SECONDS = 30
 
 def clean_up(run: RunStore, backend: Backend) -> None:
     """Returns early if the run is resumed meanwhile."""
-    if run.read().fleet is None:
+    if not keeps_cluster(run.read()):
         _release(run, backend)
-    if not run.read().notified:
+    if not run.read().status.notified:
         _notify(run)
-        _mark(run, "notified")
+        with run.editing() as record:
+            record.status.mark_notified()
     _release(run, backend)
 
 
-def _mark(run: RunStore, duty: str) -> None:
-    with run.editing() as record:
-        setattr(record, duty, record.is_over)
+def keeps_cluster(record: RunRecord) -> bool:
+    """Whether it stays up for a next job, until the idle timeout."""
+    return record.has_started and not record.spec.is_local
 
 
 def _notify(run: RunStore) -> None:
     if not run.webhook_file.exists():
         return
-    record = run.read()
-    text = f"{record.name} {record.state} at step {record.step or 0}"
-    result = record.summary() | {"text": text + (f": {record.reason}" if record.reason else "")}
+    summary = run.read().summary()
+    text = f"{summary.name} {summary.state} at step {summary.step or 0}"
+    if summary.reason:
+        text += f": {summary.reason}"
+    result = summary.model_dump(mode="json") | {"text": text}
     for pause in _WEBHOOK_PAUSES:
         try:
             webhook.post(run.webhook_file.read_text(), result)
@@ -50,13 +53,14 @@ def _notify(run: RunStore) -> None:
 
 def _release(run: RunStore, backend: Backend) -> None:
     not_before = 0.0
-    while (record := run.read()).is_over and not record.released:
-        idle = (now() - (record.ended or now())).total_seconds()
-        due = record.fleet is None or idle >= record.policy.idle_timeout
+    while (record := run.read()).is_over and not record.status.released:
+        idle = (now() - (record.status.ended or now())).total_seconds()
+        due = not keeps_cluster(record) or idle >= record.policy.idle_timeout
         if due and time.monotonic() >= not_before:
             try:
                 if backend.release():
-                    _mark(run, "released")
+                    with run.editing() as stored:
+                        stored.status.mark_released()
                     return
             except ClusterctlError as error:
                 log.warning("the GPUs are not released yet: %s", error)

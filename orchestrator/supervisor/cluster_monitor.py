@@ -16,8 +16,8 @@ _POLL_SECONDS, DSTACK_SECONDS = 3, 60
 
 class ClusterMonitor:
     def __init__(self, fleet: Fleet, record: RunRecord) -> None:
-        own = [host for host in fleet.hosts if host.name in record.hosts]
-        others = [host for host in fleet.hosts if host.name not in record.hosts]
+        own = [host for host in fleet.hosts if host.name in record.cluster.hosts]
+        others = [host for host in fleet.hosts if host.name not in record.cluster.hosts]
         self.heartbeat = Heartbeat(own, others[:1] if len(own) == 1 else ())
         self.task_fault: str | None = None
         # Since when every host and dstack have answered without a break.
@@ -32,16 +32,16 @@ class ClusterMonitor:
     def _poll(self, fleet: Fleet, record: RunRecord) -> None:
         def look() -> str | None:
             dstack = dstack_server.connect(fleet.server)
-            name = nodes_task_name if record.job.launch.on_each_node else ray_task_name
+            name = nodes_task_name if record.spec.launch.on_each_node else ray_task_name
             state = dstack.task(name(fleet.name))
-            if state is None or state.id != record.cluster_id:
+            if state is None or state.id != record.cluster.id:
                 return "its cluster was replaced"
             return None if state.is_up else dstack_runs.explain_end(dstack, state, fleet.hosts)
 
         while not self.task_fault and not self._closed.is_set():
             try:
                 self.task_fault = parallel.within(DSTACK_SECONDS, look)
-                well = len(self.heartbeat.connections) == len(record.hosts)
+                well = len(self.heartbeat.connections) == len(record.cluster.hosts)
             except ClusterctlError:
                 well = False
             self.all_well_since = (self.all_well_since or time.monotonic()) if well else None

@@ -1,12 +1,12 @@
 """The ways in which a supervisor's work is cut short."""
 
-from typing import Literal
+from orchestrator.models.run import FaultKind
 
 
 class AttemptFailed(Exception):
     """The attempt is over, and another may succeed."""
 
-    def __init__(self, kind: Literal["crash", "hang", "cluster", "host"], message: str) -> None:
+    def __init__(self, kind: FaultKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
 

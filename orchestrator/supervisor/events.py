@@ -3,7 +3,7 @@
 import json
 import logging
 
-from orchestrator.models.run import Event
+from orchestrator.models.run import Event, EventKind
 from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class MessagesHandler(logging.Handler):
             file.write(json.dumps(line) + "\n")
 
 
-def record_event(run: RunStore, kind: str, message: str) -> None:
+def record_event(run: RunStore, kind: EventKind, message: str) -> None:
     with run.editing() as record:
-        record.events.append(Event(kind=kind, message=message))
+        record.status.events.append(Event(kind=kind, message=message))
     log.log(logging.WARNING if kind in ("fault", "contact") else logging.INFO, "%s", message)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.clients.jobs.base import Jobs
-from orchestrator.errors import ClusterctlError, Failed, Unreachable
+from orchestrator.errors import ClusterctlError, Unreachable
 from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import RunRecord
-from orchestrator.planning import placement, training_task
+from orchestrator.planning import placement
 from orchestrator.provision import (
     allocations,
     clusters,
@@ -19,9 +19,7 @@ from orchestrator.provision import (
     dstack_runs,
     dstack_server,
     endpoints,
-    images,
     preflight,
-    uploads,
 )
 from orchestrator.provision.image_check import ImageCheck, cached_image_check, image_check_for
 from orchestrator.render.tasks import training_task_names
@@ -32,6 +30,7 @@ from orchestrator.supervisor.backend import ready_checkpoint
 from orchestrator.supervisor.cluster_monitor import DSTACK_SECONDS, ClusterMonitor
 from orchestrator.supervisor.errors import AttemptFailed, FatalError
 from orchestrator.supervisor.events import record_event
+from orchestrator.supervisor.launcher import Launcher
 from orchestrator.util import parallel
 
 if TYPE_CHECKING:
@@ -52,8 +51,8 @@ class FleetBackend:
         self._unanswered = 0
 
     def _fleet(self) -> Fleet:
-        name = self._run.read().fleet
-        fleet = next((each for each in fleets.all_fleets() if each.name == name), None)
+        name = str(self._run.read().spec.fleet)
+        fleet = fleets.load_fleet(name)
         if fleet is None:
             raise FatalError(f"its fleet, {name}, was taken down")
         return fleet
@@ -108,7 +107,7 @@ class FleetBackend:
 
     def disks(self) -> checkpoints.Disks | None:
         connections = self._monitoring().heartbeat.connections
-        whole = len(connections) == len(self._run.read().hosts)
+        whole = len(connections) == len(self._run.read().cluster.hosts)
         return checkpoints.disks_of(connections) if whole else None
 
     def _place(self, record: RunRecord) -> tuple[Fleet, ClusterSpec]:
@@ -117,44 +116,48 @@ class FleetBackend:
 
     def image_check(self) -> ImageCheck | None:
         record = self._run.read()
-        if not record.job.check_image:
+        if not record.spec.check_image:
             return None
         if earlier := cached_image_check(record):
             log.info("these containers passed the image check, and served %s", earlier)
             return None
         fleet, cluster = self._place(record)
-        hosts = [host for host in fleet.hosts if host.name in record.hosts]
-        return image_check_for(replace(cluster, hosts=hosts), record.job.launch, record.job.gate)
+        hosts = [host for host in fleet.hosts if host.name in record.cluster.hosts]
+        return image_check_for(replace(cluster, hosts=hosts), record.spec.launch, record.spec.gate)
 
-    def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
-        record = self._run.read()
-        fleet, cluster = self._place(record)
+    def provision(self, *, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
         self._stop_monitoring()
-        with fleets.fleet_lock(fleet.name):
-            dstack = dstack_server.connect(fleet.server)
+        with fleets.fleet_lock(self._fleet().name):
+            # Read under the lock, since `fleet up` or `fleet down` may have held it.
+            record = self._run.read()
+            fleet, cluster = self._place(record)
+            dstack, where = dstack_server.connect(fleet.server), placement.of_run(record)
             state = dstack_runs.active_training(dstack, fleet.name)
-            if not restart and state and state.id == record.cluster_id and state.is_up:
-                with allocations.allocate(fleet, cluster, placement.of_run(record)) as allocation:
+            is_own = state is not None and state.id == record.cluster.id
+            if state and is_own and state.is_up and not restart:
+                with allocations.allocate(fleet, cluster, where) as allocation:
                     if self._is_whole(allocation, record):
-                        disks = checkpoints.disks_of(allocation.connections)
-                        chosen = checkpoints.choose(disks, record)
-                        ready_checkpoint(self._run, disks, chosen)
-                        record_event(
-                            self._run,
-                            "recovery",
-                            "the hosts are healthy, and the cluster is still up",
-                        )
-                        return chosen
+                        return self._continue_on(allocation, record)
             self.disconnect()
             self._endpoint = None
-            if state is None or record.cluster_id not in (None, state.id):
+            if not is_own and not _is_starting_cluster(record):
                 clusters.require_idle(dstack, fleet, but=record.name)
-            # Until there is a new id, whatever cluster this run has begun to start is its own.
-            self._run.update(cluster_id=None)
-            # The trainer must be gone before its checkpoints are read.
-            dstack_runs.stop(dstack, training_task_names(fleet.name), abort=True)
-            where = self._without_stuck_hosts(dstack, fleet, record)
-            return self._rebuild(dstack, fleet, cluster, where, record, doubt_fabric)
+            if record.has_started:
+                with self._run.editing() as stored:
+                    stored.claim_cluster()
+                # The trainer must be gone before its checkpoints are read.
+                dstack_runs.stop(dstack, training_task_names(fleet.name), abort=True)
+                where = self._without_stuck_hosts(dstack, fleet, record)
+            return Launcher(self._run, dstack, fleet).launch(cluster, where, doubt_fabric)
+
+    def _continue_on(
+        self, allocation: allocations.Allocation, record: RunRecord
+    ) -> Checkpoint | None:
+        disks = checkpoints.disks_of(allocation.connections)
+        chosen = checkpoints.choose(disks, record)
+        ready_checkpoint(self._run, disks, chosen)
+        record_event(self._run, "recovery", "the hosts are healthy, and the cluster is still up")
+        return chosen
 
     def _without_stuck_hosts(
         self, dstack: "Dstack", fleet: Fleet, record: RunRecord
@@ -164,102 +167,70 @@ class FleetBackend:
         try:
             containers.wait_for_exit(dstack, fleet.name, usable)
         except containers.StuckContainers as stuck:
-            if len(usable) - len(stuck.hosts) < record.job.nodes:
+            if len(usable) - len(stuck.hosts) < record.spec.nodes:
                 raise
             record_event(self._run, "recovery", str(stuck))
             return replace(where, exclude=[*where.exclude, *stuck.hosts])
         return where
 
     def _is_whole(self, allocation: allocations.Allocation, record: RunRecord) -> bool:
-        if [host.name for host in allocation.cluster.hosts] != record.hosts or preflight.errors_at(
-            allocation, record.job.gate
-        ):
+        if [
+            host.name for host in allocation.cluster.hosts
+        ] != record.cluster.hosts or preflight.errors_at(allocation, record.spec.gate):
             return False
         jobs = self.jobs()
         nodes, busy = parallel.within(30, lambda: (jobs.nodes(), jobs.active_jobs()))
-        own = {attempt.job_id for attempt in record.history}
+        own = {attempt.job_id for attempt in record.status.history}
         return sum(node.gpus for node in nodes) >= allocation.cluster.total_gpus and own.isdisjoint(
             busy
         )
 
-    def _rebuild(
-        self,
-        dstack: "Dstack",
-        fleet: Fleet,
-        cluster: ClusterSpec,
-        where: placement.Placement,
-        record: RunRecord,
-        doubt_fabric: bool,
-    ) -> Checkpoint | None:
-        job, chosen = record.job, None
-
-        def require_checkpoint(allocation: allocations.Allocation) -> None:
-            nonlocal chosen
-            try:
-                chosen = checkpoints.choose(checkpoints.disks_of(allocation.connections), record)
-            except checkpoints.NoCheckpoint as error:
-                used = {host.name for host in allocation.cluster.hosts}
-                if absent := ", ".join(name for name in record.hosts if name not in used):
-                    raise Failed(f"{absent} is needed, because {error}") from error
-                raise
-
-        with preflight.checked_hosts(
-            dstack, fleet, cluster, where, job.gate, require_checkpoint, True, doubt_fabric
-        ) as allocation:
-            for source in job.sources.values():
-                uploads.upload(allocation.connections, source)
-            ready_checkpoint(self._run, checkpoints.disks_of(allocation.connections), chosen)
-        hosts = [host.name for host in allocation.cluster.hosts]
-        spares = ", ".join(name for name in hosts if name not in record.hosts)
-        gone = ", ".join(name for name in record.hosts if name not in hosts)
-        record_event(
-            self._run,
-            "recovery",
-            f"starting the cluster again{f', with {spares} in place of {gone}' if spares else ''}",
-        )
-        task = training_task.task_for(allocation.cluster, record.image or "", job)
-        image = images.provide(dstack, allocation.cluster.hosts, task, record.image_digests)
-        self._run.update(image_digests=record.image_digests or list(image.digests))
-        ready = clusters.ready(dstack, fleet, allocation.cluster, task, image, {}, force=True)
-        with ready as (state, _):
-            self._run.update(
-                cluster_id=state.id, hosts=hosts, metrics_url=dstack.metrics_url(state)
-            )
-        return chosen
-
     def release(self) -> bool:
         record = self._run.read()
-        with fleets.fleet_lock(str(record.fleet)):
+        with fleets.fleet_lock(str(record.spec.fleet)):
             # `fleet down` may have come first, and then the embedded server must stay down.
-            fleet = next((each for each in fleets.all_fleets() if each.name == record.fleet), None)
-            if fleet is None or self._run.read().released or _has_successor(record):
+            fleet = fleets.load_fleet(str(record.spec.fleet))
+            if fleet is None or self._run.read().status.released or _has_successor(record):
                 return True
             dstack = dstack_server.connect(fleet.server)
             state = dstack_runs.active_training(dstack, fleet.name)
-            if state is None or record.cluster_id not in (None, state.id):
+            if state is None or record.cluster.id not in (None, state.id):
                 return True
-            own = {attempt.job_id for attempt in record.history}
-            try:
-                if set(clusters.running_jobs(dstack, fleet)) - own:
-                    return False
-                self._unanswered = 0
-            except Unreachable:
-                # A cluster that never answers again must not keep the GPUs for good.
-                self._unanswered += 1
-                if self._unanswered < _MAX_UNANSWERED:
-                    raise
-            dstack_runs.stop(dstack, [state.name], abort=self._unanswered > 0)
+            if record.has_started and self._has_other_jobs(dstack, fleet, record):
+                return False
+            dstack_runs.stop(
+                dstack, [state.name], abort=self._unanswered > 0 or not record.has_started
+            )
         record_event(self._run, "released", "the GPUs are released")
         return True
+
+    def _has_other_jobs(self, dstack: "Dstack", fleet: Fleet, record: RunRecord) -> bool:
+        try:
+            running = clusters.running_jobs(dstack, fleet)
+        except Unreachable:
+            # A cluster that never answers again must not keep the GPUs for good.
+            self._unanswered += 1
+            if self._unanswered < _MAX_UNANSWERED:
+                raise
+            return False
+        self._unanswered = 0
+        return bool(set(running) - {attempt.job_id for attempt in record.status.history})
+
+
+def _is_starting_cluster(record: RunRecord) -> bool:
+    return record.cluster.id is None and not record.status.released
 
 
 def _has_successor(record: RunRecord) -> bool:
     """A later run on the same cluster releases it in its turn."""
     return any(
-        other.fleet == record.fleet
+        other.spec.fleet == record.spec.fleet
         and other.name != record.name
-        and other.cluster_id in (None, record.cluster_id)
-        and not other.released
-        and (other.ended is None or (record.ended is not None and other.ended > record.ended))
+        and other.cluster.id in (None, record.cluster.id)
+        and not other.status.released
+        and (
+            other.status.ended is None
+            or (record.status.ended is not None and other.status.ended > record.status.ended)
+        )
         for other in all_runs()
     )

@@ -1,4 +1,4 @@
-"""A local run's backend: one Ray node, which a keeper process owns."""
+"""A local run's backend: one Ray node, which a daemon owns."""
 
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.clients.processes import end_tree, is_alive
@@ -27,7 +27,7 @@ class LocalBackend:
     close = disconnect
 
     def raise_if_broken(self, silent_seconds: float, refusing_seconds: float) -> None:
-        if not is_alive(self._run.read().keeper):
+        if not is_alive(self._run.read().cluster.ray_daemon):
             raise AttemptFailed("cluster", "the local Ray node has ended")
         if silent_seconds > _SILENT_SECONDS:
             raise AttemptFailed("cluster", "the local Ray node does not answer")
@@ -38,17 +38,19 @@ class LocalBackend:
     def image_check(self) -> ImageCheck | None:
         return None
 
-    def recover(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
+    def provision(self, *, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
         record = self._run.read()
-        if restart or record.cluster_id is None or not is_alive(record.keeper):
+        if restart or record.cluster.id is None or not is_alive(record.cluster.ray_daemon):
             self.release()
             local_ray.start(self._run)
-        chosen = checkpoints.choose(self.disks(), record) if record.history else None
+        if not record.has_started:
+            return None
+        chosen = checkpoints.choose(self.disks(), record)
         ready_checkpoint(self._run, self.disks(), chosen)
         return chosen
 
     def release(self) -> bool:
-        keeper = self._run.read().keeper
-        if keeper and is_alive(keeper):
-            end_tree(keeper.pid, grace=30)
+        daemon = self._run.read().cluster.ray_daemon
+        if daemon and is_alive(daemon):
+            end_tree(daemon.pid, grace=30)
         return True

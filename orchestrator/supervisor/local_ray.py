@@ -1,6 +1,6 @@
-"""A local run's Ray node. A keeper process owns it, so that it outlives a supervisor.
+"""A local run's Ray node. A daemon owns it, so that it outlives a supervisor.
 
-The keeper is this module, run as `python -m orchestrator.supervisor.local_ray RUN`.
+The daemon is this module, run as `python -m orchestrator.supervisor.local_ray RUN`.
 """
 
 import contextlib
@@ -26,30 +26,34 @@ _ORPHAN_SECONDS = 60
 def start(run: RunStore) -> None:
     jobs = RayJobs(port := free_port(), secrets.token_hex())
     write_whole(run.token_file, jobs.token)
-    job = run.update(dashboard_port=port).job
-    command = [sys.executable, "-m", __name__, run.name]
-    pid = start_detached(command, {**os.environ, **job.env, **job.user_env}, run.ray_log_file)
     with run.editing() as record:
-        keeper = record.keeper = identify(pid)
+        record.claim_cluster()
+        record.cluster.dashboard_port = port
+    env = {**os.environ, **record.spec.env, **record.spec.user_env}
+    command = [sys.executable, "-m", __name__, run.name]
+    pid = start_detached(command, env, run.ray_log_file)
+    with run.editing() as record:
+        daemon = record.cluster.ray_daemon = identify(pid)
     for wait in Wait(180):
         wait.report("starting Ray on this machine")
         with contextlib.suppress(Unreachable):
             if jobs.nodes():
-                run.update(cluster_id=secrets.token_hex(8))
+                with run.editing() as record:
+                    record.cluster.id = secrets.token_hex(8)
                 return
-        if not is_alive(keeper):
+        if not is_alive(daemon):
             break
     raise Failed(f"Ray did not start:{last_lines(read_text(run.ray_log_file))}")
 
 
 def _keep(run: RunStore) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    job = run.read().job
+    job = run.read().spec
     named = [*job.launch.prepare, *job.launch.command, *job.env.values(), *job.user_env.values()]
     files = program_files(programs_named(named))
     modules = {f"{NODE_PACKAGE}/{name}": text for name, text in files.items()}
     try:
-        with local_ray(run.read().dashboard_port or 0, run.token_file, modules) as head:
+        with local_ray(run.read().cluster.dashboard_port or 0, run.token_file, modules) as head:
             supervised_at = 0.0
             for wait in Wait(None):
                 if head.poll() is not None or (record := run.read()).is_over:

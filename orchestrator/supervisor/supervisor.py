@@ -4,9 +4,11 @@ import contextlib
 import functools
 import logging
 import os
+import secrets
 import time
 
 from orchestrator.clients.processes import identify
+from orchestrator.diagnosis.causes import Diagnosis
 from orchestrator.errors import ClusterctlError, Failed, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint
@@ -14,6 +16,7 @@ from orchestrator.models.run import Attempt, RunRecord, now
 from orchestrator.provision import preflight
 from orchestrator.runs import checkpoints, diagnosis
 from orchestrator.store.runs import RunStore, write_log_at
+from orchestrator.supervisor import launch_error
 from orchestrator.supervisor.attempt import AttemptMonitor, prune
 from orchestrator.supervisor.backend import Backend
 from orchestrator.supervisor.errors import AttemptFailed, FatalError
@@ -30,16 +33,19 @@ _JOB_STOPS_SECONDS = 60
 class Supervisor:
     def __init__(self, run: RunStore, backend: Backend) -> None:
         self._run, self._backend = run, backend
-        self.mark_attached = functools.cache(self._sign)
+        self._is_attached = False
 
-    def _sign(self) -> None:
+    def mark_attached(self) -> None:
+        if self._is_attached:
+            return
         with self._run.editing() as record:
-            record.supervisor = identify(os.getpid())
+            record.status.supervisor = identify(os.getpid())
+        self._is_attached = True
 
     def supervise(self) -> None:
         while not (record := self._run.read()).is_over:
             try:
-                if not record.history or record.history[-1].ended:
+                if not record.status.history or record.status.history[-1].ended:
                     self.mark_attached()
                     self._begin_attempt()
                 else:
@@ -56,7 +62,7 @@ class Supervisor:
         for _ in wait:
             try:
                 record = self._run.read()
-                if record.history and not record.history[-1].ended:
+                if record.status.history and not record.status.history[-1].ended:
                     self._backend.raise_if_broken(wait.elapsed, 0)
                     self._stop_jobs()
                     # Steps and saves have gone on since the request.
@@ -73,7 +79,7 @@ class Supervisor:
         self._run.finish("stopped", "it was stopped on request")
 
     def _stop_jobs(self) -> None:
-        history = self._run.read().history
+        history = self._run.read().status.history
         if not history:
             return
         jobs, job_id = self._backend.jobs(), history[-1].job_id
@@ -97,7 +103,7 @@ class Supervisor:
             self._end_attempt(fault)
             return
         except Failed as refusal:
-            if len(self._run.read().history) == 1:
+            if len(self._run.read().status.history) == 1:
                 raise FatalError(f"{refusal}\n  fix: {refusal.hint}") from refusal
             # The same job has been readied before, so this time the cluster is to blame.
             self._end_attempt(AttemptFailed("cluster", str(refusal)))
@@ -121,100 +127,110 @@ class Supervisor:
         hint = f" ({root.category}{where})" if root and fault.kind in ("crash", "hang") else ""
         record_event(self._run, "fault", f"{fault}{hint}")
         if root and fault.kind == "crash":
-            if not root.retryable:
-                raise FatalError(f"a retry cannot help: {root.cause}")
-            if (
-                root.rank == "unknown"
-                and self._run.read().step is None
-                and self._run.read().job.launch.reports_steps
-                and not self._run.read().history[1:]
-            ):
-                last_line = root.evidence.splitlines()[-1]
-                raise FatalError(f"the trainer failed before its first step: {last_line}")
+            _require_retry_can_help(self._run.read(), root)
         with self._run.editing() as record:
-            record.history[-1].ended, record.history[-1].fault = now(), fault.kind
-            record.failures = 1 if _got_further_by_itself(record) else record.failures + 1
-            record.out_of_contact = False
-            record.state = record.state if record.is_over else "recovering"
+            record.status.set_recovering(fault.kind, _got_further_by_itself(record))
 
     def _begin_attempt(self) -> None:
-        run, record = self._run, self._run.read()
-        is_first = not record.history and record.cluster_id is not None
-        chosen = None if is_first else self._recover(record)
+        run = self._run
+        chosen = self._provision(run.read())
+        step = chosen.step if chosen else None
         with run.editing() as record:
-            before = record.failures
-            record.reach_checkpoint(chosen.step if chosen else None)
-            # A checkpoint from before the fault, seen only now, does not undo that fault.
-            record.failures = max(record.failures, min(before, 1))
-        if chosen and record.total_steps and chosen.step >= record.total_steps:
-            run.update(step=chosen.step)
-            run.finish("succeeded", "the last step was saved before the fault")
+            record.status.continue_from(step)
+        if step and record.progress.total_steps and step >= record.progress.total_steps:
+            with run.editing() as record:
+                record.progress.step = step
+                record.status.finish("succeeded", "the last step was saved before the fault")
             return
-        if record.failures > record.policy.retries:
+        if record.status.failures > record.policy.retries:
             raise FatalError(_exhausted(record))
-        command, number = record.job.launch.command, len(record.history) + 1
+        command, number = record.spec.launch.command, len(record.status.history) + 1
         if chosen:
             path = f"{checkpoints.folder_of(record)}/{chosen.folder}"
-            command = framework(record.framework).resume_command(command, path)
-        elif record.history and not record.job.launch.resumes_itself:
+            command = framework(record.spec.framework).resume_command(command, path)
+        elif record.has_started and not record.spec.launch.resumes_itself:
             record_event(
                 run, "recovery", "no checkpoint was due yet, so training starts again from step 0"
             )
         size = run.log_file.stat().st_size if run.log_file.exists() else 0
-        divider = f"\n---- clusterctl: attempt {number} ----\n".encode() if record.history else b""
+        divider = f"\n---- clusterctl: attempt {number} ----\n".encode() if number > 1 else b""
         write_log_at(run.log_file, size, divider)
         attempt = Attempt(
-            job_id=f"{run.name}.attempt-{number}" if record.history else run.name,
+            # A cluster remembers its jobs for longer than a run's name stays taken.
+            job_id=f"{run.name}.attempt-{number}.{secrets.token_hex(4)}",
             command=command,
-            hosts=record.hosts,
+            hosts=record.cluster.hosts,
             log_offset=size + len(divider),
-            resumed_from=chosen.step if chosen else None,
+            resumed_from=step,
         )
-        run.update(history=[*record.history, attempt], step=attempt.resumed_from)
+        with run.editing() as record:
+            record.status.add_attempt(attempt)
+            record.progress.step = step
+
+    def _provision(self, record: RunRecord) -> Checkpoint | None:
+        """A first attempt fails at once, while the user can still act. Later ones wait."""
+        if record.has_started:
+            return self._recover(record)
+        if record.cluster.id is not None:
+            return None  # the supervisor before this one got that far
+        try:
+            return self._backend.provision(restart=False, doubt_fabric=False)
+        except ClusterctlError as error:
+            if not record.spec.is_local:
+                launch_error.save(self._run, error)
+            fix = f"\n  fix: {error.hint}" if error.hint else ""
+            raise FatalError(f"{error}{fix}") from error
 
     def _recover(self, record: RunRecord) -> Checkpoint | None:
         """The cheapest way first: the live cluster, a new one, a spare, or the host's return."""
-        if record.failures > record.policy.retries and not self._has_new_checkpoint():
+        failures, fault = record.status.failures, record.status.history[-1].fault
+        if failures > record.policy.retries and not self._has_new_checkpoint():
             raise FatalError(_exhausted(record))
-        fault = record.history[-1].fault if record.history else None
         # A frozen process keeps its GPU, and only the end of its container is sure to free that.
-        restart = fault in ("hang", "cluster", "host") or record.failures > 1
-        doubt_fabric = fault == "host" or record.failures > 1
-        wait, last_trouble = Wait(None), ""
+        restart = fault in ("hang", "cluster", "host") or failures > 1
+        doubt_fabric = fault == "host" or failures > 1
+        wait, last_kind = Wait(None), None
         while True:
             try:
-                return self._backend.recover(restart, doubt_fabric)
+                return self._backend.provision(restart=restart, doubt_fabric=doubt_fabric)
             except checkpoints.NoCheckpoint as error:
                 raise FatalError(f"it cannot be resumed: {error}") from error
             except ClusterctlError as error:
-                if record.fleet is None:
+                if record.spec.is_local:
                     raise FatalError(str(error)) from error
                 if wait.elapsed > record.policy.host_timeout:
                     waited = format_duration(wait.elapsed)
                     raise FatalError(
                         f"no healthy cluster was available in {waited}: {error}"
                     ) from error
-                # By its start, since the end of a message may hold figures that keep changing.
-                if str(error)[:40] != last_trouble:
+                # A message may hold numbers that change at each try, and its fix does not.
+                if (kind := (type(error), error.hint)) != last_kind:
                     record_event(self._run, "waiting", f"waiting for the hosts: {error}")
-                last_trouble, restart = str(error)[:40], True
-                pause = (
-                    _PAUSE_AFTER_A_CHECK_SECONDS
-                    if isinstance(error, preflight.FabricCheckFailed)
-                    else _PAUSE_SECONDS
-                )
+                last_kind, restart = kind, True
+                pause = _PAUSE_SECONDS
+                if isinstance(error, preflight.FabricCheckFailed):
+                    pause = _PAUSE_AFTER_A_CHECK_SECONDS
                 time.sleep(min(pause, max(record.policy.host_timeout - wait.elapsed, 1)))
 
     def _has_new_checkpoint(self) -> bool:
         prune(self._run, self._backend)
         record = self._run.read()
-        return record.policy.retries > 0 and record.failures == 0
+        return record.policy.retries > 0 and record.status.failures == 0
+
+
+def _require_retry_can_help(record: RunRecord, root: Diagnosis) -> None:
+    if not root.retryable:
+        raise FatalError(f"a retry cannot help: {root.cause}")
+    never_trained = record.attempts == 1 and record.progress.step is None
+    if root.rank == "unknown" and never_trained and record.spec.launch.reports_steps:
+        last_line = root.evidence.splitlines()[-1]
+        raise FatalError(f"the trainer failed before its first step: {last_line}")
 
 
 def _got_further_by_itself(record: RunRecord) -> bool:
     """The checkpoints of a command cannot be seen, so its steps or its time show progress."""
-    *earlier, last = record.history
-    if not record.job.launch.resumes_itself:
+    *earlier, last = record.status.history
+    if not record.spec.launch.resumes_itself:
         return False
     if last.step is not None:
         return last.step > max((each.step or 0 for each in earlier), default=0)
@@ -222,7 +238,7 @@ def _got_further_by_itself(record: RunRecord) -> bool:
 
 
 def _exhausted(record: RunRecord) -> str:
-    last = next(event.message for event in reversed(record.events) if event.kind == "fault")
+    last = next(event.message for event in reversed(record.status.events) if event.kind == "fault")
     if not record.policy.retries:
         return last
     return f"{record.policy.retries} restarts in a row reached no new checkpoint; at last {last}"

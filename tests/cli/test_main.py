@@ -1,5 +1,6 @@
 import os
 import shlex
+import re
 import socket
 import subprocess
 import sys
@@ -23,13 +24,18 @@ def commands(command, path=()):
         yield from commands(inner, (*path, name))
 
 
+def shown_flags(command):
+    shown = [each for each in command.params if not getattr(each, "hidden", False)]
+    return [flag for each in shown for flag in each.opts if flag.startswith("--")]
+
+
 def test_the_reference_has_every_command_and_flag():
     reference = (CHECKOUT / "docs/commands.md").read_text()
     missing = [
         word
         for path, command in commands(typer.main.get_command(app))
-        for word in (path, *(flag for each in command.params for flag in each.opts if "--" in flag))
-        if f"`{word}" not in reference and f" {word}" not in reference
+        for word in (path, *shown_flags(command))
+        if word and not re.search(rf"[` \[]{word}(?![\w-])", reference)
     ]
     assert missing == []
 

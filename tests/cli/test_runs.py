@@ -110,5 +110,5 @@ def test_the_summary_has_the_first_validation_and_the_latest(cli):
     # The restart from step 8 makes step 12's score a lost one.
     for step, score in [(0, 0.0), (4, 0.5), (8, 0.75), (12, 0.25), (8, 0.875), (9, "nan")]:
         progress.read(f"step:{step} - val-core/gsm8k/acc/mean@1:{score}")
-    new_run("a", state="succeeded", **progress.metrics())
+    new_run("a", state="succeeded", **dict(progress.metrics()))
     assert "  validation: 0.000 at step 0, 0.875 at step 8\n" in cli("status").out

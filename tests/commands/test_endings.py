@@ -65,15 +65,15 @@ def test_the_wait_for_a_webhook_is_explained(monkeypatch, said):
     assert said.messages[:3] == [
         f"the webhook answered with status 503; trying again in {pause} s" for pause in (2, 10, 60)
     ]
-    assert "the result was not delivered" in run.read().events[-1].message
+    assert "the result was not delivered" in run.read().status.events[-1].message
     assert follow.has_ended(run.read())
 
 
-def test_a_fleets_supervisors_are_seen_off(supervisor):
+def test_a_fleets_supervisors_are_waited_for(supervisor):
     run = new_run("a", fleet="amd-fleet", supervisor=identify(supervisor.pid))
     threading.Timer(0.3, supervisor.stdin.close).start()
     supervisor_process.wait_for_exit("amd-fleet")
-    assert not is_alive(run.read().supervisor)
+    assert not is_alive(run.read().status.supervisor)
 
 
 def test_a_supervisor_that_stays_is_named_and_those_of_other_fleets_are_not(

@@ -3,7 +3,6 @@
 import datetime
 import functools
 import importlib
-import io
 import os
 import pkgutil
 import signal
@@ -18,7 +17,7 @@ import filelock
 import psutil
 
 import orchestrator
-from orchestrator.store.runs import RunStore, run_names
+from orchestrator.store.runs import RunStore
 
 # Above the largest that Linux hands out, so that none is ever a real process's.
 FIRST_PID = 2**22 + 1
@@ -113,21 +112,17 @@ class ControlMachine:
         servers = self.running("dstack")
         return any(self.clock.now >= each.started + SERVER_START_SECONDS for each in servers)
 
-    def _popen(self, argv, *, cwd, stdin, **_):
+    def _popen(self, argv, *, cwd, **_):
         assert argv[:2] == [sys.executable, "-m"], argv
-        pipe = io.BytesIO() if stdin == subprocess.PIPE else None
         if "dstack" in argv[2]:
             program = functools.partial(self.clock.wait, None)
         else:
-            program = functools.partial(self._supervise, argv[2], argv[3], pipe)
-        return SimpleNamespace(pid=self.pid_of(self.start(argv, program, cwd)), stdin=pipe)
+            program = functools.partial(self._supervise, argv[2], argv[3])
+        return SimpleNamespace(pid=self.pid_of(self.start(argv, program, cwd)))
 
-    def _supervise(self, package, name, pipe):
+    def _supervise(self, package, name):
         self.clock.sleep(1)  # its imports
-        if pipe:
-            self.clock.wait(lambda: pipe.closed)
-        if name in run_names():
-            importlib.import_module(f"{package}.__main__").main(RunStore(name))
+        importlib.import_module(f"{package}.__main__").main(RunStore(name))
 
     def _find_process(self, pid):
         process = dict(enumerate(self.processes, FIRST_PID)).get(pid)
@@ -138,6 +133,7 @@ class ControlMachine:
             process.alive = False
 
         return SimpleNamespace(
+            pid=pid,
             create_time=lambda: process.started,
             status=lambda: psutil.STATUS_RUNNING,
             environ=lambda: dict(os.environ),

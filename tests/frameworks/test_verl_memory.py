@@ -18,7 +18,7 @@ from orchestrator.frameworks.verl.plan import plan
 from orchestrator.frameworks.verl.releases import AMD_BRANCH
 from orchestrator.models.framework import Request, Source
 from orchestrator.models.recipe import load_recipe
-from orchestrator.models.run import RunSpec
+from tests.builders import new_run
 from tests.frameworks.test_model_shape import put_in_cache
 
 GIB = 2**30
@@ -254,13 +254,11 @@ def test_what_is_unknown_is_said_and_not_refused(cli, words, reason, gib):
 
 
 def test_a_launch_that_was_stored_without_an_estimate_opens():
-    job = RunSpec.model_validate_json(
-        '{"launch": {"prepare": ["a"], "command": ["b"], "notes": []}}'
-    )
-    assert (job.launch.memory.needed_bytes, list(job.launch.warnings)) == (None, [])
+    old = new_run("old", job={"launch": {"prepare": ["a"], "command": ["b"], "notes": []}})
+    launch = old.read().spec.launch
+    assert (launch.memory.needed_bytes, list(launch.warnings)) == (None, [])
     launch = launch_of("MI300X", 1, 8)
-    stored = RunSpec(launch=launch).model_dump_json()
-    assert RunSpec.model_validate_json(stored).launch.memory == launch.memory
+    assert new_run("new", job={"launch": launch}).read().spec.launch.memory == launch.memory
 
 
 def test_a_local_run_has_no_estimate(cli):

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,6 +44,13 @@ RIGHT = {
 def script(tmp_path, monkeypatch):
     """Asked for a case that it lacks, it only defines its builders."""
     monkeypatch.setattr(sys, "argv", ["cloud_hosts.py", str(tmp_path), "none"])
+    # It imports these by the names that they had in eca3bda.
+    released = {
+        "orchestrator.cluster": SimpleNamespace(Cluster=ClusterSpec),
+        "orchestrator.workflows.inspection": SimpleNamespace(read_sysroot=read_sysroot),
+    }
+    for name, module in released.items():
+        monkeypatch.setitem(sys.modules, name, module)
     return runpy.run_path(str(shared("cases/cloud_hosts.py")))
 
 

@@ -2,14 +2,14 @@ import pytest
 
 from orchestrator.errors import Failed
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Attempt, FabricCheckOptions, RunSpec
+from orchestrator.models.run import Attempt, FabricCheckOptions
 from orchestrator.provision.image_check import cached_image_check, image_check_for
 from tests.builders import cluster_of, new_run
 from tests.lab.sysfs import broadcom_host
 from tests.rccl.debug_lines import channels
 from tests.rccl.test_image import timed
 
-CHECKED = RunSpec(launch=Launch([], []), check_image=True)
+CHECKED = {"launch": Launch([], []), "check_image": True}
 ATTEMPT = Attempt(job_id="a", command=[], hosts=[], log_offset=0)
 PROVED = {"job": CHECKED, "cluster_id": "c", "prepared_on": "c", "state": "succeeded"}
 
@@ -25,8 +25,8 @@ def next_run(**fields):
         {"prepared_on": None},
         {"state": "failed"},
         {"history": [ATTEMPT, ATTEMPT]},
-        {"job": RunSpec(launch=Launch([], []), check_image=False)},
-        {"job": RunSpec(launch=Launch([], [], on_gpus=False), check_image=True)},
+        {"job": {"launch": Launch([], []), "check_image": False}},
+        {"job": {"launch": Launch([], [], on_gpus=False), "check_image": True}},
     ],
 )
 def test_only_a_checked_and_faultless_run_in_the_same_containers_is_proof(difference):
@@ -38,7 +38,9 @@ def test_the_proof_lasts_until_a_run_fails():
     new_run("good", **PROVED)
     record = next_run()
     assert cached_image_check(record) == "good"
-    assert cached_image_check(record.model_copy(update={"history": [ATTEMPT, ATTEMPT]})) is None
+    retried = record.model_copy(deep=True)
+    retried.status.history = [ATTEMPT, ATTEMPT]
+    assert cached_image_check(retried) is None
     new_run("bad", **PROVED | {"state": "failed"})
     assert cached_image_check(record) is None
 

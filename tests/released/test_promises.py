@@ -11,6 +11,7 @@ from orchestrator.store.embedded_server import load_server
 from orchestrator.store.fleets import require_fleet
 from orchestrator.store.generated import was_edited
 from orchestrator.store.home import home
+from orchestrator.store.run_format import RunFile
 from orchestrator.store.runs import RunStore
 from tests.fake.jobs import save_checkpoint
 from tests.fake.world import open_world
@@ -128,7 +129,10 @@ def test_every_stored_value_is_read(stored):
     records = {
         "fleets/amd-fleet.json": require_fleet("amd-fleet"),
         "dstack/server.json": load_server(),
-        **{f"runs/{n}/run.json": RunStore(n).read() for n in ("finished", "stopped", "running")},
+        **{
+            f"runs/{n}/run.json": RunFile.of(RunStore(n).read())
+            for n in ("finished", "stopped", "running")
+        },
         **{
             str(each.log_file.with_suffix(".json").relative_to(home())): each
             for each in recent_checks("amd-fleet")

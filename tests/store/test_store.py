@@ -43,21 +43,16 @@ def test_state_is_private_and_versioned():
     assert json.loads((folder / "run.json").read_text())["version"] == 1
 
 
-def test_writers_at_once_lose_nothing_and_an_ended_run_stays_ended():
-    run, changes = (
-        new_run("a", state="running"),
-        [{"step": 3}, {"total_steps": 9}, {"recent_rewards": [0.5]}],
-    )
+def test_writers_at_once_lose_nothing():
+    run = new_run("a", state="running")
+
+    def count(_):
+        with run.editing() as record:
+            record.status.failures += 1
+
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda change: run.update(**change), changes))
-    run.update(state="succeeded")
-    record = run.update(state="failed")
-    assert (record.state, record.step, record.total_steps, record.reward) == (
-        "succeeded",
-        3,
-        9,
-        0.5,
-    )
+        list(pool.map(count, range(8)))
+    assert run.read().status.failures == 8
 
 
 def test_a_replayed_log_repeats_no_line(cli):

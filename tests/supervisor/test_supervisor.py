@@ -9,7 +9,7 @@ from orchestrator.clients.jobs.base import JobState
 from orchestrator.errors import Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint, Launch, Step
-from orchestrator.models.run import Attempt, Policy, RunSpec, now
+from orchestrator.models.run import Attempt, Policy, now
 from orchestrator.runs.progress import Progress
 from orchestrator.supervisor.hang_timeout import HangTimeout
 from orchestrator.supervisor.supervisor import Supervisor
@@ -22,7 +22,7 @@ def steps(first, last):
     return "".join(f"step:{n} - perf/time_per_step:1\n" for n in range(first, last + 1))
 
 
-class ClusterSpec:
+class Cluster:
     """Each attempt is its log, what the probes then find, and the checkpoint that it leaves."""
 
     def __init__(self, *attempts):
@@ -58,9 +58,11 @@ class ClusterSpec:
     def stop(self, job_id):
         self.stopped.append(job_id)
 
-    def recover(self, restart, doubt_fabric):
+    def provision(self, *, restart, doubt_fabric):
         self.recoveries.append("restart" if restart else "resubmit")
-        return self.saved and Checkpoint(self.saved, f"global_step_{self.saved}", None, True)
+        return self.saved and Checkpoint(
+            self.saved, f"global_step_{self.saved}", None, was_finished=True
+        )
 
     def jobs(self):
         return self
@@ -89,31 +91,31 @@ def supervised(cluster, **policy):
 
 def test_failed_probes_and_one_unknown_answer_are_no_failure():
     record = supervised(
-        ClusterSpec((steps(1, 4), ["unreachable", "running", None, "running", "succeeded"], None))
+        Cluster((steps(1, 4), ["unreachable", "running", None, "running", "succeeded"], None))
     )
-    assert (record.state, record.attempts, record.step) == ("succeeded", 1, 4)
+    assert (record.status.state, record.attempts, record.progress.step) == ("succeeded", 1, 4)
 
 
 def test_an_unknown_job_is_lost():
-    cluster = ClusterSpec((steps(1, 4), [None], 3), (steps(4, 5), ["succeeded"], 3))
-    assert supervised(cluster).state == "succeeded"
+    cluster = Cluster((steps(1, 4), [None], 3), (steps(4, 5), ["succeeded"], 3))
+    assert supervised(cluster).status.state == "succeeded"
     assert cluster.recoveries == ["restart"]
-    assert "global_step_3" in cluster.sent["a.attempt-2"][-1]
+    assert "global_step_3" in list(cluster.sent.values())[1][-1]
 
 
 def test_retries_are_bounded_and_grow_more_thorough():
-    cluster = ClusterSpec(
+    cluster = Cluster(
         (steps(1, 4) + KILLED, ["failed"], 3), *[(steps(4, 5) + KILLED, ["failed"], 3)] * 9
     )
     record = supervised(cluster, retries=3)
-    assert (record.state, record.attempts) == ("failed", 4)
+    assert (record.status.state, record.attempts) == ("failed", 4)
     assert cluster.recoveries == ["resubmit", "restart", "restart"]
 
 
 def test_a_new_checkpoint_resets_the_count():
     crashes = [(steps(n - 2, n + 1) + KILLED, ["failed"], n) for n in range(3, 19, 3)]
-    record = supervised(ClusterSpec(*crashes, (steps(19, 20), ["succeeded"], 18)), retries=2)
-    assert (record.state, record.attempts) == ("succeeded", 7)
+    record = supervised(Cluster(*crashes, (steps(19, 20), ["succeeded"], 18)), retries=2)
+    assert (record.status.state, record.attempts) == ("succeeded", 7)
 
 
 @pytest.mark.parametrize(
@@ -130,36 +132,36 @@ def test_a_new_checkpoint_resets_the_count():
     ids=["out of memory", "a mistake", "no retries"],
 )
 def test_some_failures_are_final(text, retries, reason):
-    cluster = ClusterSpec((text, ["failed"], 3))
+    cluster = Cluster((text, ["failed"], 3))
     record = supervised(cluster, retries=retries)
-    assert (record.state, cluster.recoveries) == ("failed", [])
-    assert reason in record.reason
+    assert (record.status.state, cluster.recoveries) == ("failed", [])
+    assert reason in record.status.reason
 
 
 @pytest.mark.parametrize(
     "text", ["Training from scratch\n", steps(1, 1), "Resuming from /global_step_2\n"]
 )
 def test_a_trainer_that_does_not_continue_is_stopped(text):
-    cluster = ClusterSpec((steps(1, 4) + KILLED, ["failed"], 3), (text, ["running"], 3))
-    assert "told to continue from step 3" in supervised(cluster).reason
-    assert cluster.stopped == ["a.attempt-2"]
+    cluster = Cluster((steps(1, 4) + KILLED, ["failed"], 3), (text, ["running"], 3))
+    assert "told to continue from step 3" in supervised(cluster).status.reason
+    assert cluster.stopped == list(cluster.sent)[1:]
 
 
 def test_a_start_that_never_ends_is_a_hang():
-    cluster = ClusterSpec(("loading\n", ["running"], None), (steps(1, 2), ["succeeded"], None))
+    cluster = Cluster(("loading\n", ["running"], None), (steps(1, 2), ["succeeded"], None))
     record = supervised(cluster, startup_timeout=0.3)
-    assert [each.fault for each in record.history] == ["hang", None]
-    assert any("starts again from step 0" in each.message for each in record.events)
+    assert [each.fault for each in record.status.history] == ["hang", None]
+    assert any("starts again from step 0" in each.message for each in record.status.events)
 
 
 def test_a_crash_after_the_last_save_is_a_success():
     text = "Total training steps: 3\n" + steps(1, 2) + KILLED
-    record = supervised(ClusterSpec((text, ["failed"], 3)))
-    assert (record.state, record.attempts, record.step) == ("succeeded", 1, 3)
+    record = supervised(Cluster((text, ["failed"], 3)))
+    assert (record.status.state, record.attempts, record.progress.step) == ("succeeded", 1, 3)
 
 
 def test_a_command_that_resumes_itself_is_retried_for_as_long_as_it_gets_further():
-    job = RunSpec(launch=Launch([], ["train"], reports_steps=False, resumes_itself=True))
+    job = {"launch": Launch([], ["train"], reports_steps=False, resumes_itself=True)}
     further = [(steps(n, n) + KILLED, ["failed"], None) for n in (1, 2, 3, 4, 4, 4)]
     run = new_run(
         "a",
@@ -170,19 +172,19 @@ def test_a_command_that_resumes_itself_is_retried_for_as_long_as_it_gets_further
         prepared_on="c",
         policy=Policy(retries=2),
     )
-    Supervisor(run, ClusterSpec(*further)).supervise()
-    assert (run.read().state, run.read().attempts) == ("failed", 6)
+    Supervisor(run, Cluster(*further)).supervise()
+    assert (run.read().status.state, run.read().attempts) == ("failed", 6)
 
 
 def test_a_preparation_that_never_ends_is_a_hang():
-    cluster = ClusterSpec(("cloning\n", ["running"], None))
+    cluster = Cluster(("cloning\n", ["running"], None))
     cluster.image_check = lambda: None
     run = new_run(
         "a", state="preparing", cluster_id="c", policy=Policy(retries=0, startup_timeout=0.02)
     )
     Supervisor(run, cluster).supervise()
-    assert "preparing the nodes has taken over" in run.read().reason
-    assert cluster.stopped == ["a.prepare"]
+    assert "preparing the nodes has taken over" in run.read().status.reason
+    assert cluster.stopped == [f"{run.read().status.history[0].job_id}.prepare"]
 
 
 def test_a_rollout_counts_only_once_it_is_trained():
@@ -222,10 +224,14 @@ def test_the_limit_is_learnt_and_allows_for_saving_and_validation():
 
 
 def test_a_stop_records_the_steps_that_came_after_the_request():
-    cluster = ClusterSpec((steps(1, 9), ["running"], None))
+    cluster = Cluster((steps(1, 9), ["running"], None))
     cluster.submit("a", [], None)
     cluster.probes = ["running"]
     attempt = Attempt(job_id="a", command=[], hosts=[], log_offset=0, sent=now(), step=2)
     run = new_run("a", state="running", step=2, history=[attempt])
     Supervisor(run, cluster).stop()
-    assert (cluster.stopped, run.read().state, run.read().step) == (["a"], "stopped", 9)
+    assert (cluster.stopped, run.read().status.state, run.read().progress.step) == (
+        ["a"],
+        "stopped",
+        9,
+    )

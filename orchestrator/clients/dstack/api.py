@@ -19,6 +19,7 @@ from orchestrator.clients.dstack.servers import Credentials
 from orchestrator.clients.processes import bypass_proxy_for_loopback
 from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.models.cluster import Login
+from orchestrator.models.gpus import GpuUse
 from orchestrator.node.spmd.main import SUPERVISED
 from orchestrator.util.text import decode, strip_colours
 
@@ -35,12 +36,6 @@ class Instance:
     gpu_name: str | None
     gpu_count: int
     problem: str | None
-
-
-@dataclass(frozen=True)
-class GpuUse:
-    percent: float
-    memory_bytes: int | None
 
 
 @dataclass(frozen=True)

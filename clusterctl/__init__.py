@@ -1,0 +1,43 @@
+"""clusterctl from Python. docs/api.md describes every name."""
+
+from orchestrator import __version__
+from orchestrator.api.fabric import check_history, plan_check, rccl_check
+from orchestrator.api.fleet import doctor, fleet_down, fleet_status, fleet_up, plan_fleet
+from orchestrator.api.lint import lint
+from orchestrator.api.logs import diagnose, read_metrics
+from orchestrator.api.plans import Plan, plan
+from orchestrator.api.ray import plan_ray, ray_down, ray_env, ray_status, ray_up
+from orchestrator.api.runs import Run, get, runs, submit
+from orchestrator.errors import BadInput, ClusterctlError, Failed, Unreachable
+from orchestrator.models.run import RunSummary
+
+__all__ = [
+    "BadInput",
+    "ClusterctlError",
+    "Failed",
+    "Plan",
+    "Run",
+    "RunSummary",
+    "Unreachable",
+    "__version__",
+    "check_history",
+    "diagnose",
+    "doctor",
+    "fleet_down",
+    "fleet_status",
+    "fleet_up",
+    "get",
+    "lint",
+    "plan",
+    "plan_check",
+    "plan_fleet",
+    "plan_ray",
+    "ray_down",
+    "ray_env",
+    "ray_status",
+    "ray_up",
+    "rccl_check",
+    "read_metrics",
+    "runs",
+    "submit",
+]

@@ -1,0 +1,137 @@
+"""Hosts: checking them, and making a fleet of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+from typing_extensions import TypedDict, Unpack
+
+from orchestrator.api.arguments import checked
+from orchestrator.commands import doctor as doctor_command
+from orchestrator.commands import fleet as command
+from orchestrator.commands.doctor import Examination
+from orchestrator.errors import refuse_together
+from orchestrator.hosts.inventory import HostSpec, Inventory, parse_host
+from orchestrator.models.cluster import Fleet
+from orchestrator.models.validation import check_env
+from orchestrator.provision import dstack_server, inspection
+from orchestrator.store.fleets import find_fleet, require_fleet
+from orchestrator.store.generated import sealed
+
+__all__ = [
+    "Examination",
+    "FleetStatus",
+    "doctor",
+    "dstack_env",
+    "fleet_down",
+    "fleet_status",
+    "fleet_up",
+    "plan_fleet",
+]
+
+
+class LoginOptions(TypedDict, total=False):
+    file: Path | None
+    user: str | None
+    port: Annotated[int, Field(ge=1, le=65535)] | None
+    key: str | None
+    jump: str | None
+
+
+class FleetOptions(LoginOptions, total=False):
+    name: str | None
+    network: str | None
+    checkpoint_dir: str | None
+    cache_dir: str | None
+    env: Mapping[str, str] | None
+    skip_check: bool
+    force: bool
+
+
+@dataclass(frozen=True)
+class FleetStatus:
+    fleet: Fleet
+    # Each host's state in dstack, by name.
+    states: dict[str, str]
+
+    def describe_checkpoints(self) -> str:
+        fleet = self.fleet
+        return inspection.describe_checkpoints(
+            fleet.checkpoint_dir, fleet.checkpoints_shared, len(fleet.hosts)
+        )
+
+
+@checked
+def doctor(
+    hosts: Sequence[str] = (),
+    *,
+    sysroot: Path | None = None,
+    fleet: str | None = None,
+    **options: Unpack[LoginOptions],
+) -> Examination:
+    """Checks these hosts, or else the fleet's, and changes nothing."""
+    if sysroot:
+        others = {"HOST": list(hosts), "--file": options.get("file"), "--fleet": fleet}
+        refuse_together("--sysroot", others)
+        return doctor_command.of_sysroot(sysroot)
+    if hosts or options.get("file"):
+        return doctor_command.of_new_hosts(_inventory(hosts, options))
+    return doctor_command.of_fleet(require_fleet(fleet))
+
+
+@checked
+def fleet_up(hosts: Sequence[str] = (), **options: Unpack[FleetOptions]) -> FleetStatus:
+    """Inspects the hosts, writes the fleet's YAML and applies it."""
+    fleet = command.up(_request(hosts, options))
+    return FleetStatus(fleet, command.host_states(fleet))
+
+
+@checked
+def plan_fleet(hosts: Sequence[str] = (), **options: Unpack[FleetOptions]) -> dict[str, str]:
+    """The file that `fleet_up` would apply, by its path."""
+    return sealed(command.dry_run(_request(hosts, options)))
+
+
+@checked
+def fleet_status(fleet: str | None = None) -> FleetStatus:
+    found = require_fleet(fleet)
+    return FleetStatus(found, command.host_states(found))
+
+
+@checked
+def fleet_down(fleet: str | None = None, *, force: bool = False) -> Fleet | None:
+    """Stops all that clusterctl started. Returns the fleet, if there was one."""
+    found = find_fleet(fleet)
+    command.down(found, force)
+    return found
+
+
+def dstack_env(fleet: str | None) -> Mapping[str, str]:
+    """The variables that point dstack's command line at the fleet's server."""
+    return dstack_server.credentials_for(require_fleet(fleet).server).env
+
+
+def _inventory(hosts: Sequence[str], options: LoginOptions) -> Inventory:
+    jump = options.get("jump")
+    through = parse_host(jump, "--jump: ") if jump else None
+    defaults = HostSpec("", options.get("user"), options.get("port"), options.get("key"), through)
+    return command.read_inventory(hosts, options.get("file"), defaults)
+
+
+def _request(hosts: Sequence[str], options: FleetOptions) -> command.FleetRequest:
+    inventory = _inventory(hosts, options)
+    return command.FleetRequest(
+        replace(
+            inventory,
+            name=options.get("name") or inventory.name,
+            network=options.get("network") or inventory.network,
+        ),
+        source_file=options.get("file"),
+        checkpoint_dir=options.get("checkpoint_dir"),
+        cache_dir=options.get("cache_dir"),
+        env=check_env(dict(options.get("env") or {})),
+        force=options.get("force", False),
+        skip_check=options.get("skip_check", False),
+    )

@@ -1,0 +1,90 @@
+"""A training job's arguments, and its plan. Nothing here loads an SSH or HTTP library."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from typing_extensions import Unpack
+
+from orchestrator.api import arguments
+from orchestrator.api.arguments import PlacementOptions, PolicyOptions, checked
+from orchestrator.errors import refuse_together
+from orchestrator.models.framework import Memory
+from orchestrator.models.recipe import load_recipe
+from orchestrator.models.run import FabricCheckOptions, Policy
+from orchestrator.planning.plan import Submission, plan_dry_run
+from orchestrator.store.generated import sealed
+
+
+class SubmitOptions(PlacementOptions, PolicyOptions, total=False):
+    name: str | None
+    local: bool
+    model: str | Path | None
+    data: str | Path | None
+    image: str | None
+    checkpoint_dir: str | Path | None
+    secret: Sequence[str] | None
+    skip_check: bool
+    skip_image_check: bool
+    min_busbw: float | None
+    rccl_image: str | None
+    rccl_binary: str | None
+    force: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `submit` would do with the same arguments."""
+
+    # The trainer's command, and the one that prepares the nodes for it.
+    command: list[str]
+    prepare: list[str]
+    # The dstack files and their node code, by path.
+    files: dict[str, str]
+    notes: list[str]
+    memory: Memory
+
+
+@checked
+def plan(
+    recipe: str | Path, overrides: Sequence[str] = (), **options: Unpack[SubmitOptions]
+) -> Plan:
+    """Checks a job and works out its commands. Connects to nothing, and writes nothing."""
+    planned, files = plan_dry_run(submission(recipe, overrides, options))
+    launch = planned.launch
+    notes = [*launch.notes, *launch.warnings]
+    return Plan(launch.command, launch.prepare, sealed(files), notes, launch.memory)
+
+
+def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOptions) -> Submission:
+    if options.get("local"):
+        for_fleets = {f"--{key}": options.get(key) for key in ("fleet", "gpu", "exclude", "image")}
+        if options.get("nodes") != 1:
+            for_fleets["--nodes"] = options.get("nodes")
+        refuse_together("--local", for_fleets)
+    gate = FabricCheckOptions(
+        min_busbw=options.get("min_busbw"),
+        image=options.get("rccl_image"),
+        binary=options.get("rccl_binary"),
+    )
+    return Submission(
+        policy=Policy(**arguments.policy(options)),
+        recipe=load_recipe(str(_text(recipe))),
+        overrides=list(overrides),
+        name=options.get("name"),
+        where=arguments.placement(options, _text(options.get("checkpoint_dir"))),
+        image=options.get("image"),
+        model=_text(options.get("model")),
+        data=_text(options.get("data")),
+        secrets=options.get("secret") or [],
+        gate=None if options.get("skip_check") else gate,
+        on_finish=arguments.webhook_url(options),
+        check_image=not options.get("skip_image_check"),
+        local=options.get("local", False),
+        force=options.get("force", False),
+    )
+
+
+def _text(location: str | Path | None) -> str | None:
+    """A Path is never taken for the name of a recipe or of a hub model."""
+    return str(location.absolute()) if isinstance(location, Path) else location

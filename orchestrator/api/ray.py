@@ -1,0 +1,64 @@
+"""The Ray cluster by itself, for the user's own jobs."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from typing_extensions import Unpack
+
+from orchestrator.api import arguments
+from orchestrator.api.arguments import PlacementOptions, checked
+from orchestrator.commands import ray as command
+from orchestrator.commands.ray import RayStatus
+from orchestrator.models.recipe import load_recipe
+from orchestrator.planning import training_task
+from orchestrator.store.fleets import require_fleet
+from orchestrator.store.generated import sealed
+
+__all__ = ["RayStatus", "plan_ray", "ray_down", "ray_env", "ray_status", "ray_up"]
+
+
+class RayOptions(PlacementOptions, total=False):
+    image: str | None
+    checkpoint_dir: str | None
+    secret: Sequence[str] | None
+    skip_check: bool
+    force: bool
+
+
+@checked
+def ray_up(recipe: str = "ppo-gsm8k", **options: Unpack[RayOptions]) -> RayStatus:
+    """Starts Ray on the fleet, with the recipe's image and variables."""
+    return command.up(
+        arguments.placement(options, options.get("checkpoint_dir")),
+        load_recipe(recipe),
+        options.get("image"),
+        options.get("secret") or [],
+        force=options.get("force", False),
+        skip_check=options.get("skip_check", False),
+    )
+
+
+@checked
+def plan_ray(recipe: str = "ppo-gsm8k", **options: Unpack[RayOptions]) -> dict[str, str]:
+    """The files that `ray_up` would apply, by path."""
+    where = arguments.placement(options, options.get("checkpoint_dir"))
+    image, secrets = options.get("image"), options.get("secret") or []
+    return sealed(training_task.dry_run(where, load_recipe(recipe), image, secrets))
+
+
+@checked
+def ray_status(fleet: str | None = None) -> RayStatus:
+    return command.status(require_fleet(fleet))
+
+
+@checked
+def ray_down(fleet: str | None = None, *, force: bool = False) -> RayStatus:
+    command.down(require_fleet(fleet), force)
+    return RayStatus("down")
+
+
+@contextlib.contextmanager
+def ray_env(fleet: str | None = None) -> Iterator[Mapping[str, str]]:
+    """RAY_ADDRESS and the token, for as long as the dashboard is forwarded to this machine."""
+    with command.opened(require_fleet(fleet)) as jobs:
+        yield jobs.env

@@ -1,0 +1,154 @@
+"""A run: submitting it, its status, its results, and stopping and resuming it."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from typing_extensions import Unpack
+
+from orchestrator.api import arguments
+from orchestrator.api.arguments import PolicyOptions, checked
+from orchestrator.api.logs import StepMetrics, select_metrics
+from orchestrator.api.plans import SubmitOptions, submission
+from orchestrator.commands import follow, metrics, resume, ui
+from orchestrator.commands import submit as submit_command
+from orchestrator.commands.follow import Follower
+from orchestrator.diagnosis.causes import Diagnosis
+from orchestrator.errors import ClusterctlError
+from orchestrator.models.framework import Step
+from orchestrator.models.gpus import GpuUse
+from orchestrator.models.run import RunRecord, RunSummary
+from orchestrator.runs import diagnosis, supervisor_process
+from orchestrator.store.runs import RunStore, all_runs, find_run
+from orchestrator.supervisor import launch_error
+from orchestrator.util.text import read_text, strip_colours
+
+
+@dataclass(frozen=True)
+class Report:
+    file: Path
+    wall_seconds: float
+    useful_seconds: float
+    goodput: float
+
+
+class Run:
+    """A handle. The run goes on without it, and without this process."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._store = follower, follower.run
+        self.name = follower.run.name
+        self.log_file = follower.run.log_file
+
+    def __repr__(self) -> str:
+        return f"Run({self.name!r})"
+
+    def status(self) -> RunSummary:
+        return self.record().summary()
+
+    @checked
+    def wait(self, timeout: float | None = None) -> RunSummary:
+        """Until the run has ended, however it ends. Raises TimeoutError after `timeout` seconds."""
+        record = self._follower.until(follow.has_ended, timeout)
+        if not record.is_over:
+            raise TimeoutError(f"{self.name} is still {record.status.state}")
+        return record.summary()
+
+    @checked
+    def metrics(self, metric: Sequence[str] = ()) -> list[StepMetrics]:
+        """Over all attempts. A repeated step keeps its last values."""
+        return select_metrics(self.steps(), metric)
+
+    def logs(self) -> str:
+        """The trainer's output; for a run that never got that far, that of its preparation."""
+        self.record()
+        store = self._store
+        for file in (store.log_file, store.prepare_log_file, store.image_log_file):
+            if file.exists() and (text := read_text(file)):
+                return strip_colours(text)
+        return ""
+
+    def diagnose(self) -> list[Diagnosis]:
+        """The root cause first."""
+        self.record()
+        return diagnosis.of_run(self._store)
+
+    @checked
+    def report(self, output: Path | str | None = None) -> Report:
+        """Writes the run as one HTML page."""
+        path = Path(output or f"{self.name}.html")
+        arguments.require_writable(path)
+        self.record()
+        page, times = metrics.report(self._store)
+        arguments.write_page(path, page)
+        return Report(path, **times)
+
+    def stop(self) -> RunSummary:
+        """Returns once the job has stopped. Checkpoints stay."""
+        return follow.stop(self._store).summary()
+
+    @checked
+    def resume(
+        self,
+        *,
+        nodes: int | None = None,
+        exclude: Sequence[str] | None = None,
+        **options: Unpack[PolicyOptions],
+    ) -> None:
+        """Continues a failed or stopped run from its newest complete checkpoint."""
+        policy, url = arguments.policy(options), arguments.webhook_url(options)
+        excluded = arguments.host_names(exclude)
+        self._follower = Follower(self._store)
+        self._follower.skip_old_logs()
+        resume.resume(self._store, nodes, excluded, policy, url)
+
+    # The rest serves the command line's display, and may change between releases.
+
+    def record(self, *, adopt: bool = True) -> RunRecord:
+        return supervisor_process.current(self._store) if adopt else self._store.read()
+
+    def follow(
+        self, *, detach: bool = False, show_line: Callable[[str], None] | None = None
+    ) -> RunRecord:
+        """Logs the run's progress until it ends; with `detach`, until its job is submitted."""
+        follower = Follower(self._store, show_line) if show_line else self._follower
+        return follower.until(follow.is_sent if detach else follow.has_ended)
+
+    def launch_error(self) -> ClusterctlError | None:
+        return launch_error.load(self._store)
+
+    def steps(self) -> list[Step]:
+        self.record()
+        return metrics.steps_of_run(self._store)
+
+    def gpu_use(self) -> dict[str, list[GpuUse]]:
+        return metrics.gpu_use(self._store.read())
+
+    def pages(self, *, ray: bool) -> contextlib.AbstractContextManager[ui.Urls]:
+        return ui.opened(self._store.read(), forward_ray=ray)
+
+    def token(self, *, ray: bool) -> str:
+        record = self._store.read()
+        return ui.ray_token(record) if ray else ui.dstack_token(record)
+
+
+@checked
+def submit(
+    recipe: str | Path, overrides: Sequence[str] = (), **options: Unpack[SubmitOptions]
+) -> Run:
+    """Stores the run, starts its supervisor, and returns at once."""
+    return Run(submit_command.submit(submission(recipe, overrides, options)))
+
+
+@checked
+def get(name: str | None = None) -> Run:
+    """With no name, the newest run."""
+    store = find_run(name)
+    store.read()
+    return Run(Follower(store))
+
+
+def runs() -> list[Run]:
+    """Newest first."""
+    return [Run(Follower(RunStore(record.name))) for record in reversed(all_runs())]
