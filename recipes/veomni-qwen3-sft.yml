@@ -13,7 +13,7 @@ source:
 model: Qwen/Qwen3-8B-Base
 data: allenai/tulu-3-sft-mixture
 # As in VeOmni's own example. Remove this to train on all of your data.
-most_rows: 2000
+max_rows: 2000
 
 env:
   MIOPEN_DEBUG_FORCE_IMMED_MODE_FALLBACK: "1"

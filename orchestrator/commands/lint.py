@@ -1,7 +1,6 @@
 """`lint`."""
 
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from orchestrator.lint import rules
 from orchestrator.lint.document import Document
 from orchestrator.lint.violation import Violation
 from orchestrator.store.generated import was_edited
+from orchestrator.util.files import replace_file
 from orchestrator.util.text import decode, encode_like, read_settings_bytes
-from orchestrator.util.yaml_files import parse_yaml
+from orchestrator.util.yaml_files import YamlError, parse_yaml
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,9 @@ def lint(path: Path, fix: bool) -> tuple[list[LintFinding], int]:
     if _count(left, "yaml", "dstack") > _count(found, "yaml", "dstack"):
         raise BadInput(f"fixing {path} would break it, so it is unchanged", "fix it by hand")
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.draft")
-    draft.write_bytes(encode_like(fixed, data))
-    shutil.copymode(target, draft)
-    draft.replace(target)
+    mode = target.stat().st_mode
+    replace_file(target, encode_like(fixed, data), mode)
+    target.chmod(mode)
     return left, len(found) - len(left)
 
 
@@ -52,20 +51,20 @@ def _count(found: list[LintFinding], *names: str) -> int:
     return sum(each.rule in names for each in found)
 
 
+def _whole_file(path: Path, line: int, rule: str, message: str, fix: str) -> LintFinding:
+    return LintFinding(str(path), line, rule, "error", message, fix, fixable=False)
+
+
 def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Violation]]:
     from orchestrator.clients.dstack.internal import refusals
 
     try:
         config = parse_yaml(text, "")
-    except BadInput as error:
-        where = re.match(r"(?:, line (\d+):)? ?(.*)", str(error), re.DOTALL)
-        assert where
-        return [
-            LintFinding(str(path), int(where[1] or 1), "yaml", "error", where[2], error.hint, False)
-        ], []
+    except YamlError as error:
+        return [_whole_file(path, error.line or 1, "yaml", error.problem, error.hint)], []
     if not isinstance(config, dict) or "type" not in config:
         message, fix = "this is not a dstack file", "it needs `type: task` or `type: fleet`"
-        return [LintFinding(str(path), 1, "dstack", "error", message, fix, False)], []
+        return [_whole_file(path, 1, "dstack", message, fix)], []
     violations = rules.check(config, addresses_checked=path.is_file() and not was_edited(path))
     for steps, message in refusals(config):
         keys = ".".join(str(step) for step in steps[1:] if re.fullmatch(r"\w+", str(step)))
@@ -87,7 +86,7 @@ def _findings(path: Path, text: str) -> tuple[list[LintFinding], list[Violation]
             f.severity,
             f.message,
             f.fix,
-            document.can_mend(f),
+            document.can_fix(f),
         )
         for f in violations
     ]

@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import accumulate
 
 from orchestrator.util.log_prefixes import strip_prefixes_from_bytes
+from orchestrator.util.text import COLOUR_CODE
 
 _OVERLAP = 2**15  # longer than any phrase or traceback that is worth showing
-_COLOUR_CODE = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_COLOUR_CODE = re.compile(COLOUR_CODE.pattern.encode())
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _UNSEEN = bytes([*range(0x21), *range(0x7F, 0x100)])
 

@@ -43,7 +43,7 @@ class Document:
             return locate(self._root, violation.place).line
         return self._text.count("\n", 0, position) + 1
 
-    def can_mend(self, violation: Violation) -> bool:
+    def can_fix(self, violation: Violation) -> bool:
         return self._change(violation) is not None
 
     def _change(self, violation: Violation) -> _Change | None:

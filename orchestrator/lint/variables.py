@@ -1,5 +1,6 @@
 """Variables that break a job on AMD GPUs, slow it, or do nothing."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Literal
@@ -37,7 +38,8 @@ def check(task: TaskView) -> Iterator[Violation]:
     for group in task.each_group():
         for variable in group.variables:
             if not group.is_overruled(variable):
-                yield from _check(group, variable)
+                yield from _check_what_breaks(group, variable)
+                yield from _check_what_is_unwise(group, variable)
         yield from _check_ray(group)
 
 
@@ -51,25 +53,27 @@ def _check_ray(task: TaskView) -> Iterator[Violation]:
         )
 
 
-def _check(task: TaskView, variable: Variable) -> Iterator[Violation]:
-    name, value, word = variable.name, variable.value, variable.word
+def _violation(
+    variable: Variable,
+    rule: str,
+    message: str,
+    fix: str,
+    is_error: bool = False,
+    edit: Remove | Replace | None = None,
+) -> Violation:
+    severity: Literal["error", "warning"] = "error" if is_error else "warning"
+    replacement = edit if isinstance(edit, Replace) else None
+    if word := variable.word:
+        return Violation(
+            rule, severity, variable.place, message, fix, word.text, replacement, word.offset
+        )
+    near = replacement.old if replacement else variable.name
+    return Violation(rule, severity, variable.place, message, fix, near, edit)
 
-    def violation(
-        rule: str,
-        message: str,
-        fix: str,
-        is_error: bool = False,
-        edit: Remove | Replace | None = None,
-    ) -> Violation:
-        severity: Literal["error", "warning"] = "error" if is_error else "warning"
-        replacement = edit if isinstance(edit, Replace) else None
-        if word:
-            return Violation(
-                rule, severity, variable.place, message, fix, word.text, replacement, word.offset
-            )
-        near = replacement.old if replacement else name
-        return Violation(rule, severity, variable.place, message, fix, near, edit)
 
+def _check_what_breaks(task: TaskView, variable: Variable) -> Iterator[Violation]:
+    name, value = variable.name, variable.value
+    violation = functools.partial(_violation, variable)
     if variable.in_env and _REFERENCE.search(value):
         picks_gpus = name.endswith("_VISIBLE_DEVICES")
         # Only then does the choice of GPUs outlast its removal.
@@ -93,7 +97,7 @@ def _check(task: TaskView, variable: Variable) -> Iterator[Violation]:
             "placeholder",
             f"NCCL_IB_HCA={value} is a placeholder, not a list of NICs",
             _DISCOVERY,
-            True,
+            is_error=True,
         )
     elif name == "NCCL_IB_HCA" and re.search(r"^[^=^$].*\d(,|$)", value):
         message = "NCCL_IB_HCA matches by prefix, so bnxt_re1 also takes bnxt_re10"
@@ -105,6 +109,11 @@ def _check(task: TaskView, variable: Variable) -> Iterator[Violation]:
         yield violation(
             "gfx-override", message, "remove it", is_wrong, Remove() if is_wrong else None
         )
+
+
+def _check_what_is_unwise(task: TaskView, variable: Variable) -> Iterator[Violation]:
+    name, value = variable.name, variable.value
+    violation = functools.partial(_violation, variable)
     if name == "NCCL_DEBUG" and value.upper() == "TRACE":
         message = "NCCL_DEBUG=TRACE can pass dstack's log quota, which fails the job"
         yield violation(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from orchestrator.models.recipe import Recipe
+from orchestrator.models.recipe import FRAMEWORK_KEYS, Recipe
 from orchestrator.node.host.checkpoint_files import Listing
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -181,3 +181,5 @@ class Framework:
     local_modules: Sequence[str] | None = None
     # False for a command, which may do without a model and data.
     needs_inputs: bool = True
+    # Those of the recipe's FRAMEWORK_KEYS that `plan` reads. A recipe with another is refused.
+    recipe_keys: Sequence[str] = FRAMEWORK_KEYS

@@ -1,12 +1,13 @@
 """A recipe: a trainer, its image and its arguments. The shipped ones are in `recipes/`."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, PrivateAttr, model_validator
 
-from orchestrator.errors import BadInput, choices_hint
+from orchestrator.errors import BadInput, Problem, choices_hint
 from orchestrator.util.text import read_settings
 from orchestrator.util.yaml_files import load_model
 
@@ -14,6 +15,19 @@ _PACKAGE = Path(__file__).parent.parent
 _SUFFIXES = (".yml", ".yaml")
 _APPENDED = ("overrides", "local_overrides", "files")
 _INPUTS = ("model", "data", "eval_data")
+# Every framework honours the keys that are not listed here.
+FRAMEWORK_KEYS = (
+    "framework_version",
+    "source",
+    "eval_data",
+    "max_rows",
+    "model_flags",
+    "local_overrides",
+    "toy_overrides",
+    "command",
+    "launch",
+    "resumes_itself",
+)
 
 
 def _as_text(value: object) -> object:
@@ -62,8 +76,10 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     """A hub name, or a JSON Lines, CSV or parquet file or folder."""
     eval_data: str | None = None
     """For trainers that take their evaluation set apart."""
-    most_rows: int | None = Field(None, ge=1)
+    max_rows: int | None = Field(None, ge=1)
     """For supervised trainers: use only the first rows of the data."""
+    most_rows: int | None = Field(None, ge=1, json_schema_extra={"deprecated": True})
+    """The earlier name of `max_rows`."""
     files: list[str] = []
     """Files and folders beside this file, copied to every node. Name them as written here."""
     env: dict[str, Text] = {}
@@ -91,6 +107,16 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
         keys = (*lists, "description")
         return {key: each for key, each in values.items() if each is not None or key not in keys}
 
+    @model_validator(mode="after")
+    def _join_names(self) -> "Recipe":
+        if self.max_rows and self.most_rows and self.max_rows != self.most_rows:
+            raise ValueError("most_rows is the earlier name of max_rows; give only max_rows")
+        if self.model_fields_set & {"max_rows", "most_rows"}:
+            self.max_rows = self.most_rows = self.max_rows or self.most_rows
+        return self
+
+    # What it has from a recipe for another framework, which its own need not read.
+    _foreign_keys: set[str] = PrivateAttr(set())
     _files_folder: Path = PrivateAttr(Path())
     _added_overrides: list[str] = PrivateAttr([])
 
@@ -102,6 +128,20 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     @property
     def files_folder(self) -> Path:
         return self._files_folder
+
+    def refuse_unread_keys(self, read: Collection[str]) -> None:
+        """`read` are those of `FRAMEWORK_KEYS` that this recipe's framework acts on."""
+        problems = [
+            Problem(
+                f"the recipe {self.name} sets `{key}`, which {self.framework} does not read",
+                f"remove `{key}`; 'Your own recipe' in docs/recipes.md says which trainer takes it",
+            )
+            for key in FRAMEWORK_KEYS
+            if key not in {*read, *self._foreign_keys}
+            and getattr(self, key) != Recipe.model_fields[key].default
+        ]
+        if problems:
+            raise BadInput.from_problems(problems)
 
     def image_for(self, gpu_target: str) -> str | None:
         if isinstance(self.image, dict):
@@ -141,7 +181,9 @@ def load_recipe(name: str) -> Recipe:
         values["name"] = stem.strip("-")[:48] or "run"
     folder = values.pop("files_folder", path.parent)
     added = values.pop("added_overrides", [])
+    foreign = values.pop("foreign_keys", set())
     recipe = Recipe(**values)
+    recipe._foreign_keys = foreign
     recipe._files_folder, recipe._added_overrides = folder, added
     if not recipe.framework:
         raise BadInput(f"{path} names no framework", "add `extends: NAME`, or `framework:`")
@@ -173,7 +215,10 @@ def _values(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     # They would outrank this file's own overrides.
     base.pop("toy_overrides", None)
     if "data" in own:
-        base.pop("most_rows", None)
+        base |= {"max_rows": None, "most_rows": None}
+    changes_framework = own.get("framework") not in (None, base.get("framework"))
+    foreign = set(base) if changes_framework else base.get("foreign_keys", set())
+    base["foreign_keys"] = foreign - recipe.model_fields_set
     appended = {key: [*base.get(key, []), *own.get(key, [])] for key in _APPENDED}
     appended["added_overrides"] = [*base.get("added_overrides", []), *recipe.overrides]
     return base | own | appended | {"env": base.get("env", {}) | own.get("env", {})}

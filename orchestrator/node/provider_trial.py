@@ -49,7 +49,12 @@ def list_devices(preload: str) -> Trial:
             timeout=_TRIAL_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return Trial(preload, True, [], f"libibverbs did not answer in {_TRIAL_SECONDS} s")
+        return Trial(
+            preload,
+            loads=True,
+            devices=[],
+            complaint=f"libibverbs did not answer in {_TRIAL_SECONDS} s",
+        )
     words, complaints = done.stdout.split(), done.stderr.strip().splitlines()
     loads = words[:1] == [_LOADED] and "cannot be preloaded" not in done.stderr
     telling = [line for line in complaints if _ABI_REFUSAL in line or "preloaded" in line]

@@ -114,6 +114,7 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
     trainer = framework(recipe.framework)
     if cluster is None and trainer.local_modules is None:
         raise BadInput(f"{recipe.framework} cannot train without GPUs", "leave out --local")
+    recipe.refuse_unread_keys(trainer.recipe_keys)
     check_env(recipe.env)
     model, data = _inputs(submission, trainer, stamp, hosts_cache, cache_dir)
     if cluster:

@@ -9,6 +9,7 @@ from orchestrator.clients.jobs.base import Jobs
 from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.clients.jobs.spmd import NodeJobs
 from orchestrator.clients.processes import free_port, is_alive
+from orchestrator.clients.ssh import tunnel
 from orchestrator.errors import BadInput, Unreachable
 from orchestrator.models.cluster import Fleet, Login
 from orchestrator.models.run import RunRecord
@@ -36,7 +37,11 @@ class JobEndpoint:
         if self.token is None:
             raise BadInput("the running job uses no Ray", "clusterctl ray up, once it has ended")
         port = free_port(preferred_port)
-        with self.dstack.forward(self.head, DASHBOARD_PORT, port):
+        # dstack's containers share their host's network, so its loopback is theirs.
+        with (
+            inspection.connected({"the first node": self.head}) as hosts,
+            tunnel.forward_port(hosts["the first node"], DASHBOARD_PORT, port),
+        ):
             yield RayJobs(port, self.token)
 
     @contextlib.contextmanager

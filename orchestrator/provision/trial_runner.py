@@ -18,7 +18,7 @@ from orchestrator.render.tasks import MEASURE_SCRIPT, lease_path
 from orchestrator.util import parallel
 
 log = logging.getLogger(__name__)
-_RDMA_TIME_LIMIT, _TCP_TIME_LIMIT = 120, 900
+_RDMA_TRIAL_SECONDS, _TCP_TRIAL_SECONDS = 120, 900
 # For the login, mpirun's clean-up and the collecting of RCCL's logs.
 _OVERHEAD_SECONDS = 120
 
@@ -70,7 +70,7 @@ class TrialRunner:
         cluster = self._allocation.cluster
         over_tcp = len(trial.hosts) > 1 and not cluster.uses_rdma
         size = "1G" if trial.nics or over_tcp else "8G"
-        limit = self._time_limit or (_TCP_TIME_LIMIT if over_tcp else _RDMA_TIME_LIMIT)
+        limit = self._time_limit or (_TCP_TRIAL_SECONDS if over_tcp else _RDMA_TRIAL_SECONDS)
         command = [
             *("/bin/sh", MEASURE_SCRIPT, f"{self._prefix}-{next(self._numbers)}"),
             *(f"--node={self._addresses[host]}" for host in trial.hosts),

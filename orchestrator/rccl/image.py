@@ -26,7 +26,7 @@ class ImageVerdict:
     passed: bool
     message: str
     warnings: list[str] = field(default_factory=list)
-    fix: str = "fix that or use another --image"
+    fix: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class GpuTiming:
     gpu: int
     tflops: float
     busbw: float
+
+
+def _failed(message: str, fix: str = "fix that or use another --image") -> ImageVerdict:
+    return ImageVerdict(passed=False, message=message, fix=fix)
 
 
 def judge_image(
@@ -57,18 +61,16 @@ def judge_image(
         without_rdma = output.network.hosts_without_rdma
         hosts = ", ".join(sorted(names.get(host, host) for host in without_rdma))
         cause = f": RCCL finds no usable RDMA device on {hosts}" if hosts else ""
-        return ImageVerdict(
-            False, f"the training image falls back to TCP, though the hosts have RDMA{cause}"
-        )
+        return _failed(f"the training image falls back to TCP, though the hosts have RDMA{cause}")
     for outcome, words in _FAULTS.items():
         if hosts := ", ".join(host for host, own in outcomes if own == outcome):
-            return ImageVerdict(False, f"an all-reduce in the training image {words} on {hosts}")
+            return _failed(f"an all-reduce in the training image {words} on {hosts}")
     if len(outcomes) < nodes:
         message = f"an all-reduce in the training image ended on {len(outcomes)} of {nodes} nodes"
-        return ImageVerdict(False, message)
+        return _failed(message)
     # A job that trains on the CPU uses gloo, which has no transport but TCP.
     if needs_rdma and on_gpus and output.transport != "rdma":
-        return ImageVerdict(False, "RCCL's log does not show that the training image uses RDMA")
+        return _failed("RCCL's log does not show that the training image uses RDMA")
     how = " over gloo" if not on_gpus else " over RDMA" if needs_rdma else ""
     timings = [
         GpuTiming(names.get(host, host), int(gpu), float(tflops), float(busbw))
@@ -100,14 +102,14 @@ def _judge_speed(
         cause, fix = describe_gpudirect_off(off), off[0].fix
         # Either sign alone may mislead. Together they show a job that would crawl.
         if slow:
-            return ImageVerdict(False, f"{slow}: {cause}", fix=fix)
+            return _failed(f"{slow}: {cause}", fix=fix)
         warnings.append(f"in the training image, {cause}\n  fix: {fix}")
     elif slow:
         warnings.append(f"{slow}\n  fix: compare the NCCL_ settings of the two images")
     if timings:
         usual = statistics.median(each.tflops for each in timings)
         message += f"; a GPU multiplies bf16 matrices at {usual:.0f} TFLOPS"
-    return ImageVerdict(True, message, [*warnings, *_slow_gpus(timings)])
+    return ImageVerdict(passed=True, message=message, warnings=[*warnings, *_slow_gpus(timings)])
 
 
 def _slow_gpus(timings: Sequence[GpuTiming]) -> Iterator[str]:

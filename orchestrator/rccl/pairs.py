@@ -18,9 +18,8 @@ class PairSearch:
     results: list[Result] = field(default_factory=list)
     # Fastest first.
     cleared: list[str] = field(default_factory=list)
-    # Each blamed host's failures with cleared partners, and the round that settled it.
+    # Each blamed host's failures with cleared partners.
     blamed: dict[str, list[Result]] = field(default_factory=dict)
-    blamed_in_round: dict[str, int] = field(default_factory=dict)
     undecided: list[str] = field(default_factory=list)
 
 
@@ -39,9 +38,7 @@ def search_pairs(
         if not trials or (number > _MAX_ROUNDS_WITH_NO_PASS and not search.cleared):
             break
         measured += measure(f"pairs, round {number}", trials)
-        earlier = search.blamed_in_round
         search = _weigh(hosts, mark_slow(measured, floor, share), fleet_failed)
-        search.blamed_in_round = {host: earlier.get(host, number) for host in search.blamed}
     return search
 
 

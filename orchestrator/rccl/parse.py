@@ -33,7 +33,6 @@ _USUAL_COLUMNS = ("time", "algbw", "busbw", "wrong")
 
 @dataclass(frozen=True)
 class Timing:
-    microseconds: float
     algbw: float
     busbw: float
     # None when the results were not checked.
@@ -291,11 +290,11 @@ def _parse_timing(cells: dict[str, str], check_column: str) -> Timing | None:
     if time is None or algbw is None or busbw is None or not math.isfinite(algbw + busbw):
         return None
     if check == "N/A":
-        return Timing(time, algbw, busbw, None)
+        return Timing(algbw, busbw, None)
     amount = _number(check)
     if amount is None:
         return None
     if check.endswith("*") or not math.isfinite(amount):
-        return Timing(time, algbw, busbw, 1)
+        return Timing(algbw, busbw, 1)
     # Older releases print the largest rounding error, and star it when it is too large.
-    return Timing(time, algbw, busbw, 0 if amount < 1 else int(amount))
+    return Timing(algbw, busbw, 0 if amount < 1 else int(amount))

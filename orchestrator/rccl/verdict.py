@@ -170,6 +170,10 @@ def _doubts(output: PerfOutput, expected: Expectation) -> Iterator[str]:
     largest = max(row.size_bytes for row in output.rows)
     if largest < _SMALLEST_TO_JUDGE:
         yield f"the largest size, {format_size(largest)}, is too small to judge; run with -e 8G"
+    yield from _doubts_of_expectation(output, expected)
+
+
+def _doubts_of_expectation(output: PerfOutput, expected: Expectation) -> Iterator[str]:
     if output.ranks == 1:
         yield "one GPU alone sends nothing, so there is no bandwidth to judge"
     elif expected.threshold is None:

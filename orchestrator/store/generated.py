@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.errors import BadInput, Problem
+from orchestrator.util.files import replace_file
 from orchestrator.util.text import decode
 
 # The seal is in the file itself, so it holds in a clone on another machine too.
@@ -37,16 +38,14 @@ def refuse_edited(files: Mapping[str, str], force: bool) -> None:
         )
 
 
-def write_generated(files: Mapping[str, str], force: bool, folder: Path = Path()) -> None:
-    files = {str(folder / name): text for name, text in files.items()}
+def write_generated(files: Mapping[str, str], force: bool) -> None:
     refuse_edited(files, force)
     for name, text in sealed(files).items():
         path = Path(name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.draft")
-            draft.write_text(text)
-            draft.replace(path)
+            if not path.is_file() or path.read_bytes() != text.encode():
+                replace_file(path, text.encode())
         except OSError as error:
             raise BadInput(
                 f"cannot write {path}: {error.strerror}", "work in a folder that you can write to"

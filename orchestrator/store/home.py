@@ -5,7 +5,6 @@ import functools
 import json
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +14,7 @@ import platformdirs
 import pydantic
 
 from orchestrator.errors import BadInput
+from orchestrator.util.files import replace_file
 
 _Record = TypeVar("_Record", bound=pydantic.BaseModel)
 log = logging.getLogger(__name__)
@@ -36,13 +36,9 @@ def make_private_folder(folder: Path) -> Path:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Readers see the old text or the new, also after a crash. Only the owner can read it."""
-    folder = make_private_folder(path.parent)
-    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".", delete=False) as draft:
-        draft.write(text)
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
+    """Only the owner can read it."""
+    make_private_folder(path.parent)
+    replace_file(path, text.encode(), mode=0o600)
 
 
 def save_record(path: Path, record: pydantic.BaseModel) -> None:

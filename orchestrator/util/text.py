@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,17 +12,12 @@ from orchestrator.errors import BadInput
 
 _MAX_SETTINGS_BYTES = 2 * 2**20
 _BLOCK_BYTES = 2**20
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 
 def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[1:8:2] == bytes(4) and start[0]:
-        return "utf-16-le"
-    if start[0:8:2] == bytes(4) and start[1:2] != b"\0":
-        return "utf-16-be"
-    return "utf-8-sig"
+    # A log that was truncated while it was written begins with a hole, which says nothing.
+    return json.detect_encoding(re.sub(rb"\A\0{4,}", b"", start))
 
 
 def decode(data: bytes) -> str:
@@ -30,13 +26,11 @@ def decode(data: bytes) -> str:
 
 
 def blocks_of_file(file: IO[bytes]) -> Iterator[bytes]:
-    """A file of any size as UTF-8, piece by piece. Invalid bytes in UTF-8 are left as they are."""
+    """A file of any size as UTF-8, piece by piece. Invalid bytes are replaced."""
     block = file.read(_BLOCK_BYTES)
-    encoding = _encoding(block)
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    block = block.removeprefix(codecs.BOM_UTF8)
+    decoder = codecs.getincrementaldecoder(_encoding(block))(errors="replace")
     while block:
-        yield block if encoding == "utf-8-sig" else decoder.decode(block).encode()
+        yield decoder.decode(block).encode()
         block = file.read(_BLOCK_BYTES)
 
 
@@ -45,7 +39,7 @@ def blocks_of_text(text: str) -> Iterator[bytes]:
 
 
 def strip_colours(text: str) -> str:
-    return _COLOUR_CODE.sub("", text)
+    return COLOUR_CODE.sub("", text)
 
 
 def read_text(path: Path) -> str:
@@ -75,12 +69,12 @@ def read_settings(path: Path) -> str:
 
 def encode_like(text: str, original: bytes) -> bytes:
     """With the encoding, byte order mark and line ends that the original had."""
-    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    mark = next((each for each in marks if original.startswith(each)), b"")
-    plain = dict(zip(marks, ("utf-8", "utf-16-le", "utf-16-be"), strict=True))
-    encoding = plain.get(mark) or _encoding(original).removesuffix("-sig")
-    has_crlf = "\r\n".encode(encoding) in original
-    return mark + (text.replace("\n", "\r\n") if has_crlf else text).encode(encoding)
+    encoding = _encoding(original)
+    if "\r\n" in original.decode(encoding):
+        text = text.replace("\n", "\r\n")
+    if original.startswith(codecs.BOM_UTF16_BE):  # Python would write this machine's byte order
+        return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
+    return text.encode(encoding)
 
 
 def few(names: list[str]) -> str:

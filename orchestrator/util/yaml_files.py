@@ -13,6 +13,13 @@ _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 _MAX_DEPTH, _MAX_VALUES = 40, 200_000
 
 
+class YamlError(BadInput):
+    def __init__(self, source: str, line: int | None, problem: str, hint: str) -> None:
+        place = f"{source}, line {line}" if line else source
+        super().__init__(f"{place}: {problem}", hint)
+        self.line, self.problem = line, problem
+
+
 def _events(text: str) -> Iterator[yaml.Event]:
     """libyaml is much faster, and PyYAML's own parser words a mistake better."""
     done = 0
@@ -72,15 +79,13 @@ def parse_yaml(text: str, source: str) -> Any:
         _refuse_excess(text)
         return yaml.load(text, _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        line = error.problem_mark.line + 1 if error.problem_mark else None
         tab = "'\\t'" in str(error.problem)
-        raise BadInput(
-            f"{source}{line}: {error.problem}",
-            "indent with spaces: YAML allows no tabs" if tab else "correct the YAML there",
-        ) from error
+        hint = "indent with spaces: YAML allows no tabs" if tab else "correct the YAML there"
+        raise YamlError(source, line, str(error.problem), hint) from error
     # PyYAML's constructors trust a tag such as !!timestamp to fit its text.
     except (yaml.YAMLError, ValueError, AttributeError, LookupError) as error:
-        raise BadInput(f"{source} is not YAML: {error}", "check the file") from error
+        raise YamlError(source, None, f"it is not YAML: {error}", "check the file") from error
 
 
 def load_model(model: type[_Model], text: str, source: str) -> _Model:
@@ -100,6 +105,7 @@ def load_model(model: type[_Model], text: str, source: str) -> _Model:
         for found in error.errors(include_input=False):
             line, _, path, _ = locate(root, found["loc"])
             where = ".".join(map(str, found["loc"] if found["type"] == "missing" else path))
+            where = where or "its keys"
             if found["type"] == "extra_forbidden":
                 hint = choices_hint(str(found["loc"][-1]), keys)
                 problem = Problem(f"{source}, line {line}: unknown key {where}", hint)

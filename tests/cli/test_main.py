@@ -1,6 +1,6 @@
 import os
-import shlex
 import re
+import shlex
 import socket
 import subprocess
 import sys

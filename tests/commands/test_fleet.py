@@ -26,7 +26,15 @@ class Deleting:
             self.polls_left -= 1
             self.exists = self.polls_left > 0
         status = "terminating" if self.polls_left else "idle"
-        return [Instance("gpu-1", status, False, "MI325X", 8, None)] if self.exists else None
+        return (
+            [
+                Instance(
+                    "gpu-1", status, unreachable=False, gpu_name="MI325X", gpu_count=8, problem=None
+                )
+            ]
+            if self.exists
+            else None
+        )
 
     def apply_fleet(self, _):
         self.exists = True

@@ -1,6 +1,5 @@
 """The dstack server, behind the methods of the product's client. Its own parser reads the files."""
 
-import contextlib
 import itertools
 import re
 from dataclasses import dataclass, field
@@ -176,7 +175,12 @@ class FakeDstack:
         if fleet is None:
             return None
         if server.clock.now < fleet.ready_at:
-            return [Instance(None, "pending", False, None, 0, None) for _ in fleet.addresses]
+            return [
+                Instance(
+                    None, "pending", unreachable=False, gpu_name=None, gpu_count=0, problem=None
+                )
+                for _ in fleet.addresses
+            ]
         return [
             Instance(
                 hostname=address,
@@ -254,17 +258,6 @@ class FakeDstack:
     @property
     def user_key(self):
         return USER_KEY
-
-    @contextlib.contextmanager
-    def forward(self, host, remote_port, local_port):
-        target = self._world.host_at(host.hostname)
-        if not self._world.clock.wait(lambda: target.answers, 15) or not target.containers:
-            raise Unreachable(f"cannot forward port {remote_port} from {host}")
-        self._world.tunnels[local_port] = (target.containers[-1], remote_port)
-        try:
-            yield
-        finally:
-            self._world.tunnels.pop(local_port, None)
 
     def gpu_use(self, name, rank):
         return [GpuUse(40, 3 << 30)] * self._world.gpus if self.task(name).is_up else []

@@ -60,10 +60,20 @@ class Host:
 
     def _command(self, argv, stdin):
         match argv:
-            case ["mkdir", "-p", folder]:
-                self.path(folder).mkdir(parents=True, exist_ok=True)
             case ["touch", "--no-create", _] | ["curl", *_]:
                 pass
+            case ["docker", "ps", *_]:
+                return "".join(f"{each.job_id} {each.name}\n" for each in self.containers)
+            case ["systemctl", *_, "dstack-shim"]:
+                self.shim_sees_no_gpus = False
+            case _:
+                self._file_command(argv, stdin)
+        return None
+
+    def _file_command(self, argv, stdin):
+        match argv:
+            case ["mkdir", "-p", folder]:
+                self.path(folder).mkdir(parents=True, exist_ok=True)
             case ["touch", file]:
                 self.path(file).touch()
             case ["test", "-e", path]:
@@ -78,13 +88,8 @@ class Host:
                 self.path(folder).stat()
                 with tarfile.open(fileobj=io.BytesIO(stdin)) as archive:
                     archive.extractall(self.path(folder), filter="data")
-            case ["docker", "ps", *_]:
-                return "".join(f"{each.job_id} {each.name}\n" for each in self.containers)
-            case ["systemctl", *_, "dstack-shim"]:
-                self.shim_sees_no_gpus = False
             case _:
                 raise AssertionError(f"the fake host does not know {argv}")
-        return None
 
     def _call(self, script, is_root):
         """The script's last line names a function of `node/` and its arguments."""
@@ -185,7 +190,16 @@ class FakeConnection(Connection):
         self._is_closed = True
 
 
-def log_in(world, login, jump, host_keys):
+@contextlib.contextmanager
+def forward_port(world, connection, remote_port, local_port):
+    world.tunnels[local_port] = (world.host_at(connection.login.hostname), remote_port)
+    try:
+        yield
+    finally:
+        del world.tunnels[local_port]
+
+
+def log_in(world, login, jump, known_hosts):
     host = world.host_at(login.hostname)
     if not world.clock.wait(lambda: host.answers, CONNECT_SECONDS):
         raise Unreachable(f"cannot reach {login}: timed out", "check that sshd runs")

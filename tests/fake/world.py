@@ -11,7 +11,7 @@ import requests
 from orchestrator.cli.main import run
 from orchestrator.clients.dstack import api, servers
 from orchestrator.clients.jobs.ray import RayJobs
-from orchestrator.clients.ssh import connection
+from orchestrator.clients.ssh import connection, tunnel
 from orchestrator.store.home import home
 from tests.conftest import Result
 from tests.fake import hosts, ray_dashboard
@@ -43,6 +43,7 @@ class World:
         network = {requests: Overlay(requests, Session=session, post=self._post)}
         replace_in_product(monkeypatch, self.control.overlays() | network)
         monkeypatch.setattr(connection, "_log_in", functools.partial(hosts.log_in, self))
+        monkeypatch.setattr(tunnel, "forward_port", functools.partial(hosts.forward_port, self))
         monkeypatch.setattr(api, "Dstack", functools.partial(FakeDstack, self))
         answers = self.control.embedded_server_answers
         monkeypatch.setattr(servers, "answers", lambda *_, **__: answers())

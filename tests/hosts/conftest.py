@@ -64,7 +64,7 @@ def new_host(_healthy_host):
 
 
 def running(**fields):
-    return RuntimeFacts("", "", True, {}, 0, 0, **fields)
+    return RuntimeFacts("", "", has_curl=True, disks={}, began=0, ended=0, **fields)
 
 
 def known(*hosts, env=None):

@@ -197,7 +197,18 @@ def alive(host, ahead=0.0, free_gb=(900, 900), latency=0.1):
         use: Disk(f"/{use}", n // 2, free_gb[n // 2] * 10**9)
         for n, use in enumerate(("images", "models", "checkpoints"))
     }
-    host.live = RuntimeFacts("", "", True, disks, 0, 0, "", True, ahead - latency, ahead + latency)
+    host.live = RuntimeFacts(
+        "",
+        "",
+        has_curl=True,
+        disks=disks,
+        began=0,
+        ended=0,
+        login_noise="",
+        allows_forwarding=True,
+        clock_ahead_at_least=ahead - latency,
+        clock_ahead_at_most=ahead + latency,
+    )
     return host
 
 

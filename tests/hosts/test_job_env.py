@@ -30,7 +30,11 @@ def facts(new_host, monkeypatch):
     env = {"DSTACK_NODE_RANK": "0", "DSTACK_NODES_IPS": "127.0.0.2\n127.0.0.3"}
     monkeypatch.setattr(os, "environ", env)
     monkeypatch.setattr(job_env, "read_facts", lambda *_: found)
-    monkeypatch.setattr(provider_trial, "list_devices", lambda each: Trial(each, True, RAILS, ""))
+    monkeypatch.setattr(
+        provider_trial,
+        "list_devices",
+        lambda each: Trial(each, loads=True, devices=RAILS, complaint=""),
+    )
     return found
 
 
@@ -98,7 +102,7 @@ def test_a_node_with_peers_and_dead_rails_says_that_it_uses_tcp(facts, capsys, a
 def choose(new_host, monkeypatch, works, loads=True, complaint=REFUSAL, needs_rdma=True):
     def trial(preload):
         if preload == works:
-            return Trial(preload, True, RAILS, "")
+            return Trial(preload, loads=True, devices=RAILS, complaint="")
         return Trial(preload, loads or not preload, [], complaint)
 
     monkeypatch.setattr(provider_trial, "list_devices", trial)

@@ -71,7 +71,7 @@ def test_several_hosts_without_rdma_are_told_so(caplog, machine, env, reason):
 
 
 def test_an_infiniband_port_with_a_link_lacks_a_subnet_manager():
-    host = host_of(virtual_machine(False, 1, link_layer="InfiniBand", active=False))
+    host = host_of(virtual_machine(flat_pci=False, gpus=1, link_layer="InfiniBand", active=False))
     assert "cable" in known(host)[0].fix
     host.health.nics["mlx5_0"].physical_state = "5: LinkUp"
     assert "subnet manager" in known(host)[0].fix
@@ -82,22 +82,22 @@ def test_an_infiniband_port_with_a_link_lacks_a_subnet_manager():
     [(IPV6, "3", "AF_INET6", []), (LINK_LOCAL, "1", None, [("rdma-gid", "warning")])],
 )
 def test_rails_without_ipv4_get_their_slot(prefix, index, family, found):
-    host = host_of(virtual_machine(False, gid_prefix=prefix))
+    host = host_of(virtual_machine(flat_pci=False, gid_prefix=prefix))
     env = host.fabric.env
     assert (env["NCCL_IB_GID_INDEX"], env.get("NCCL_IB_ADDR_FAMILY")) == (index, family)
     assert kinds(known(host)) == found
 
 
 def test_a_host_whose_rails_have_no_addresses_yet_is_the_odd_one():
-    bare = host_of(replace(virtual_machine(False, gid_prefix=LINK_LOCAL), name="bare"))
-    found = examine([bare, host_of(virtual_machine(False))], {})
+    bare = host_of(replace(virtual_machine(flat_pci=False, gid_prefix=LINK_LOCAL), name="bare"))
+    found = examine([bare, host_of(virtual_machine(flat_pci=False))], {})
     assert [(name, each.check) for name, each in host_check.errors_in(found)] == [
         ("bare", "rdma-gid")
     ]
 
 
 def test_ipv6_rails_are_pinged_by_place_with_packets_of_roces_size():
-    machine = virtual_machine(False, gid_prefix=IPV6)
+    machine = virtual_machine(flat_pci=False, gid_prefix=IPV6)
     hosts = [host_of(replace(machine, name=name)) for name in ("a", "b")]
     for host in hosts:
         for each in host.facts.interfaces:
@@ -195,8 +195,10 @@ def test_no_other_nic_takes_a_rails_place_unnoticed(data, gpus, flat):
 
 @pytest.mark.parametrize("is_up", [True, False])
 def test_the_sites_list_tells_a_rail_from_a_storage_nic_that_looks_the_same(is_up):
-    storage = port("storage", pci(0, 1, "1021", True))
-    rails = [port(f"rail{n}", pci(n, 2, "1021", True), active=is_up or n == 0) for n in range(2)]
+    storage = port("storage", pci(0, 1, "1021", flat=True))
+    rails = [
+        port(f"rail{n}", pci(n, 2, "1021", flat=True), active=is_up or n == 0) for n in range(2)
+    ]
     facts = facts_of(2, [storage, *rails], flat=True)
     assert find_rails(facts).doubtful == ["rail1"]
     facts.site.env["NCCL_IB_HCA"] = Setting("rail", "/etc/rccl.conf")
@@ -205,7 +207,7 @@ def test_the_sites_list_tells_a_rail_from_a_storage_nic_that_looks_the_same(is_u
 
 
 def test_spare_cards_without_a_cable_are_no_fabric():
-    spares = [port(f"spare{n}", pci(n, 1, "1021", True), active=False) for n in range(2)]
+    spares = [port(f"spare{n}", pci(n, 1, "1021", flat=True), active=False) for n in range(2)]
     assert find_rails(facts_of(8, spares, flat=True)).nics == []
 
 

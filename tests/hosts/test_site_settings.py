@@ -223,21 +223,29 @@ NICCTL_PORT = """\
 
 
 def test_the_vendors_tools_show_the_lossless_class():
-    assert parse_nicctl(NICCTL_PORT.format("0x8") * 2) == Qos(True, [26])
-    assert parse_nicctl(NICCTL_PORT.format("0x8") + NICCTL_PORT.format("0x0")) == Qos(False)
+    assert parse_nicctl(NICCTL_PORT.format("0x8") * 2) == Qos(
+        has_lossless_class=True, lossless_dscps=[26]
+    )
+    assert parse_nicctl(NICCTL_PORT.format("0x8") + NICCTL_PORT.format("0x0")) == Qos(
+        has_lossless_class=False
+    )
     table = "TC   State     Mode\n 0   Enabled   Lossy\n 1   {}   Lossless\n"
-    assert parse_niccli(table.format("Enabled")) == Qos(True)
-    assert parse_niccli(table.format("Disabled")) == Qos(False)
+    assert parse_niccli(table.format("Enabled")) == Qos(has_lossless_class=True)
+    assert parse_niccli(table.format("Disabled")) == Qos(has_lossless_class=False)
     assert parse_nicctl("No AMD NICs detected") is parse_niccli("") is None
 
 
 @pytest.mark.parametrize(
     ("qos", "env", "fixes"),
     [
-        (Qos(True, [26]), {"NCCL_IB_TC": "106"}, []),
-        (Qos(True, [26]), {"NCCL_IB_TC": "96"}, ["set NCCL_IB_TC=104"]),
-        (Qos(True, [26]), {}, ["set NCCL_IB_TC=104"]),
-        (Qos(False), CLASSES, ["set up PFC on the"]),
+        (Qos(has_lossless_class=True, lossless_dscps=[26]), {"NCCL_IB_TC": "106"}, []),
+        (
+            Qos(has_lossless_class=True, lossless_dscps=[26]),
+            {"NCCL_IB_TC": "96"},
+            ["set NCCL_IB_TC=104"],
+        ),
+        (Qos(has_lossless_class=True, lossless_dscps=[26]), {}, ["set NCCL_IB_TC=104"]),
+        (Qos(has_lossless_class=False), CLASSES, ["set up PFC on the"]),
     ],
 )
 def test_the_traffic_class_has_to_be_the_lossless_one(new_host, qos, env, fixes):

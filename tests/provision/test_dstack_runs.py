@@ -22,7 +22,17 @@ def state_of(*statuses, status="running"):
         NodeState(f"job-{name}", rank, name, each, None, failed_by_itself=each == "failed")
         for rank, (name, each) in enumerate(zip("ab", statuses, strict=True))
     ]
-    return TaskState("amd-ray", "id", status, False, None, None, {}, [], jobs)
+    return TaskState(
+        "amd-ray",
+        "id",
+        status,
+        is_over=False,
+        fleet_name=None,
+        image=None,
+        tags={},
+        variables=[],
+        jobs=jobs,
+    )
 
 
 class World:

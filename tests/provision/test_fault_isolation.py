@@ -32,7 +32,9 @@ def inquire(text, gpu_id="74a5", earlier=None, site_env=()):
         crossed.extend(trial for trial in trials if len(trial.hosts) > 1)
         return [Result(trial, 45 if trial.nics else 360) for trial in trials]
 
-    isolator = FaultIsolator(Allocation(cluster, {}, {}), judgement, text, earlier, False, False)
+    isolator = FaultIsolator(
+        Allocation(cluster, {}, {}), judgement, text, earlier, deep=False, own_threshold=False
+    )
     found = isolator.run(measure)
     return isolator.conclude(found), found.culprits, crossed
 

@@ -36,12 +36,19 @@ def trial(seed, most_bad_share=0.0, fault=any_fault, count=None):
             return Result(trial, None, hard[0])
         return Result(trial, HEALTHY * min(own) * chance.gauss(1, NOISE))
 
+    rounds = []
+
     def measure(_, trials):
         used = [host for each in trials for host in each.hosts]
         assert len(used) == len(set(used)) == 2 * len(trials)
-        return [result(each) for each in trials]
+        rounds.append([result(each) for each in trials])
+        return rounds[-1]
 
     search = search_pairs(hosts, measure, MARK, fleet_failed=True)
-    return Outcome(
-        count, set(faults), set(search.blamed), max(search.blamed_in_round.values(), default=0)
-    )
+
+    def blamed_after(count):
+        replay = iter(rounds[:count])
+        return set(search_pairs(hosts, lambda *_: next(replay, []), MARK, fleet_failed=True).blamed)
+
+    needed = next(n for n in range(len(rounds) + 1) if blamed_after(n) >= set(search.blamed))
+    return Outcome(count, set(faults), set(search.blamed), needed)

@@ -41,7 +41,7 @@ def ended(*outcomes):
     ids=range(8),
 )
 def test_the_verdict(text, has_rdma, passed, words):
-    verdict = judge_image(text, 2, has_rdma, True, {"b": "gpu-2"})
+    verdict = judge_image(text, 2, has_rdma, on_gpus=True, names={"b": "gpu-2"})
     assert (verdict.passed, verdict.warnings) == (passed, [])
     assert words in verdict.message
 
@@ -57,7 +57,14 @@ def timed(*tflops, busbw=330):
 
 
 def judged(text, threshold=PASSED):
-    return judge_image(text, 2, True, True, {"a": "gpu-1", "b": "gpu-2"}, threshold)
+    return judge_image(
+        text,
+        2,
+        has_rdma=True,
+        on_gpus=True,
+        names={"a": "gpu-1", "b": "gpu-2"},
+        threshold=threshold,
+    )
 
 
 def test_gpudirect_off_on_one_host_of_two_is_named_with_rccls_reason():
@@ -100,7 +107,9 @@ def test_the_slow_gpus_are_named_and_no_others(noise, slow):
 
 
 def test_a_cpus_timings_are_not_judged():
-    verdict = judge_image(timed(9, 1, busbw=0.1), 2, True, False, {}, PASSED)
+    verdict = judge_image(
+        timed(9, 1, busbw=0.1), 2, has_rdma=True, on_gpus=False, names={}, threshold=PASSED
+    )
     assert (verdict.passed, verdict.warnings) == (True, [])
 
 
@@ -119,7 +128,7 @@ def test_the_containers_say_whether_rdma_is_expected(monkeypatch, disabled, regi
     monkeypatch.setattr("sys.executable", "false")
     said, _, _ = check_node("gloo", 1, 0, 1, "127.0.0.1", 0).rpartition(OUTCOME_MESSAGE)
     text = said + TCP + timed(600, 600, busbw=2)
-    verdict = judge_image(text, 2, registered_with_rdma, True, {}, PASSED)
+    verdict = judge_image(text, 2, registered_with_rdma, on_gpus=True, names={}, threshold=PASSED)
     assert (verdict.passed, verdict.warnings) == (disabled == "1", [])
 
 
@@ -135,4 +144,7 @@ def test_real_ranks(monkeypatch, backend, gpus, outcome):
     assert text.endswith(outcome)
     assert ("torch sees only 0 of the 1 GPUs" in text) == (backend == "nccl")
     if outcome == "correct":
-        assert "GB/s for 1 GiB; a GPU multiplies" in judge_image(text, 1, False, True, {}).message
+        assert (
+            "GB/s for 1 GiB; a GPU multiplies"
+            in judge_image(text, 1, has_rdma=False, on_gpus=True, names={}).message
+        )

@@ -18,7 +18,6 @@ from orchestrator.clients.dstack.internal import DstackError, ResourceNotExistsE
 from orchestrator.clients.dstack.servers import Credentials
 from orchestrator.clients.processes import bypass_proxy_for_loopback
 from orchestrator.errors import BadInput, Failed, Unreachable
-from orchestrator.models.cluster import Login
 from orchestrator.models.gpus import GpuUse
 from orchestrator.node.spmd.main import SUPERVISED
 from orchestrator.util.text import decode, strip_colours
@@ -216,11 +215,6 @@ class Dstack:
         """The private SSH key that this user's containers accept."""
         with self._asking("give out the user's SSH key"):
             return str(self._api.users.get_my_user().ssh_private_key or "")
-
-    def forward(
-        self, host: Login, remote_port: int, local_port: int
-    ) -> contextlib.AbstractContextManager[None]:
-        return internal.forward_port(host, self.user_key, remote_port, local_port)
 
     def gpu_use(self, name: str, rank: int) -> list[GpuUse]:
         """The newest sample. dstack takes one every ten seconds."""

@@ -163,7 +163,6 @@ class Connection:
 def connect_all(
     logins: Mapping[str, Login], known_hosts: Path
 ) -> Iterator[tuple[dict[str, Connection], Failures]]:
-    host_keys = HostKeys(known_hosts)
     jumps: dict[Login, Connection | ClusterctlError] = {}
     jump_locks = {login.jump: threading.Lock() for login in logins.values() if login.jump}
     opened: list[Connection] = []
@@ -182,7 +181,7 @@ def connect_all(
         return found
 
     def connect(login: Login) -> Connection:
-        connection = _log_in(login, through(login.jump) if login.jump else None, host_keys)
+        connection = _log_in(login, through(login.jump) if login.jump else None, known_hosts)
         opened.append(connection)
         return connection
 
@@ -193,7 +192,8 @@ def connect_all(
             connection.close()
 
 
-def _log_in(login: Login, jump: Connection | None, host_keys: HostKeys) -> Connection:
+def _log_in(login: Login, jump: Connection | None, known_hosts: Path) -> Connection:
+    host_keys = HostKeys(known_hosts, login)
     loaded = {path: load_key(path) for path in login.identity_files}
     keys = {path: key for path, key in loaded.items() if isinstance(key, paramiko.PKey)}
     unusable = [reason for reason in loaded.values() if isinstance(reason, str)]
@@ -203,14 +203,12 @@ def _log_in(login: Login, jump: Connection | None, host_keys: HostKeys) -> Conne
     with contextlib.ExitStack() as on_failure:
         try:
             address = (login.hostname, login.port)
-            link = (
-                jump.forward(*address) if jump else socket.create_connection(address, _STEP_SECONDS)
-            )
+            link = jump.forward(*address) if jump else _open_socket(address)
             transport = on_failure.enter_context(paramiko.Transport(link))
             transport.banner_timeout = transport.auth_timeout = _STEP_SECONDS
-            _prefer_known_key_types(transport, host_keys.known_types(login))
+            _prefer_known_key_types(transport, host_keys.known_types())
             transport.start_client(timeout=_STEP_SECONDS)
-            host_keys.verify(login, transport.get_remote_server_key())
+            host_keys.verify(transport.get_remote_server_key())
             for path, key in keys.items():
                 with contextlib.suppress(paramiko.AuthenticationException):
                     transport.auth_publickey(login.user, key)
@@ -226,6 +224,13 @@ def _log_in(login: Login, jump: Connection | None, host_keys: HostKeys) -> Conne
             ) from error
     refused = f"{login} refused the key {', '.join(keys)}"
     raise Unreachable("; ".join([refused, *unusable]), f"check the user, or {key_hint}")
+
+
+def _open_socket(address: tuple[str, int]) -> socket.socket:
+    link = socket.create_connection(address, _STEP_SECONDS)
+    # Each request is a few small packets, and Nagle's algorithm would hold back all but the first.
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
 
 
 def _prefer_known_key_types(transport: paramiko.Transport, known: set[str]) -> None:

@@ -1,62 +1,74 @@
 """Trust on first use: a host's key is remembered, and another one is refused from then on."""
 
 import shlex
+import subprocess
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 import paramiko
 
-from orchestrator.errors import Unreachable
+from orchestrator.errors import BadInput, Unreachable
 from orchestrator.models.cluster import Login
 
 
+class _Entry(NamedTuple):
+    # Empty, @revoked or @cert-authority.
+    marker: str
+    kind: str
+    key: str
+
+
 class HostKeys:
-    """Consults the user's own known_hosts too, and writes only to clusterctl's."""
+    """One host's lines in the user's known_hosts and in clusterctl's, which alone is written."""
 
-    def __init__(self, own_file: Path) -> None:
+    _writing = threading.Lock()
+
+    def __init__(self, own_file: Path, login: Login) -> None:
         self._own_file = own_file
-        self._lock = threading.Lock()
-        self._entries = {
-            path: [line.split() for line in path.read_text(errors="replace").splitlines()]
-            for path in (own_file, Path.home() / ".ssh/known_hosts")
-            if path.is_file()
-        }
+        self._name = login.hostname if login.port == 22 else f"[{login.hostname}]:{login.port}"
+        files = (own_file, Path.home() / ".ssh/known_hosts")
+        self._entries = {path: _look_up(self._name, path) for path in files}
 
-    def known_types(self, login: Login) -> set[str]:
-        own = self._keys(self._own_file, login)
-        return set(own) or {kind for path in self._entries for kind in self._keys(path, login)}
-
-    def verify(self, login: Login, key: paramiko.PKey) -> None:
-        name = _entry_name(login)
+    def known_types(self) -> set[str]:
         for path in self._entries:
-            known = self._keys(path, login)
-            if known and key.get_base64() not in known.get(key.get_name(), ()):
+            if keys := self._keys(path):
+                return {entry.kind for entry in keys}
+        return set()
+
+    def verify(self, key: paramiko.PKey) -> None:
+        shown = key.get_name(), key.get_base64()
+        for path, entries in self._entries.items():
+            if _Entry("@revoked", *shown) in entries:
+                raise Unreachable(
+                    f"its host key {key.fingerprint} is revoked in {path}",
+                    "give the host a new key",
+                )
+            if self._keys(path) and _Entry("", *shown) not in entries:
                 raise Unreachable(
                     f"its host key has changed to {key.fingerprint}, so someone may be in between",
                     "if the host was reinstalled: "
-                    + shlex.join(["ssh-keygen", "-R", name, "-f", str(path)]),
+                    + shlex.join(["ssh-keygen", "-R", self._name, "-f", str(path)]),
                 )
-        if not self._keys(self._own_file, login):
-            with self._lock, self._own_file.open("a") as file:
-                file.write(f"{name} {key.get_name()} {key.get_base64()}\n")
+        if not self._keys(self._own_file):
+            with self._writing, self._own_file.open("a") as file:
+                print(self._name, *shown, file=file)
 
-    def _keys(self, path: Path, login: Login) -> dict[str, list[str]]:
-        name = _entry_name(login)
-        keys: dict[str, list[str]] = {}
-        for entry in self._entries.get(path, []):
-            if len(entry) >= 3 and _names_host(entry[0], name):
-                keys.setdefault(entry[1], []).append(entry[2])
-        return keys
+    def _keys(self, path: Path) -> list[_Entry]:
+        return [entry for entry in self._entries[path] if not entry.marker]
 
 
-def _entry_name(login: Login) -> str:
-    return login.hostname if login.port == 22 else f"[{login.hostname}]:{login.port}"
-
-
-def _names_host(pattern: str, name: str) -> bool:
-    if not pattern.startswith("|1|"):
-        return name in pattern.split(",")
-    try:
-        return paramiko.HostKeys.hash_host(name, pattern) == pattern
-    except (ValueError, AssertionError):  # a damaged line
-        return False
+def _look_up(name: str, path: Path) -> list[_Entry]:
+    """OpenSSH knows the file's patterns, negations and hashed names."""
+    if not path.is_file():
+        return []
+    argv = ["ssh-keygen", "-q", "-F", name, "-f", str(path)]
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+    if done.returncode not in (0, 1):  # 1 says that no line names the host
+        raise BadInput(f"cannot read {path}: {done.stderr.strip()}", "check its permissions")
+    entries = []
+    for words in map(str.split, done.stdout.splitlines()):
+        marker = words.pop(0) if words[0].startswith("@") else ""
+        if len(words) >= 3:
+            entries.append(_Entry(marker, words[1], words[2]))
+    return entries

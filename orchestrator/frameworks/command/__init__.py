@@ -12,4 +12,5 @@ FRAMEWORK = Framework(
     read_total_steps=step_lines.read_total_steps,
     local_modules=(),
     needs_inputs=False,
+    recipe_keys=("source", "local_overrides", "command", "launch", "resumes_itself"),
 )

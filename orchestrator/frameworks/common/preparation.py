@@ -61,15 +61,15 @@ class Preparation:
         data: Source | None,
         row_format: str,
         suffix: str,
-        least_rows: int = 1,
-        most_rows: int | None = None,
+        min_rows: int = 1,
+        max_rows: int | None = None,
     ) -> str:
         assert data is not None
         counts = count_rows(data, row_format)
-        if counts and min(counts["train"], most_rows or counts["train"]) < least_rows:
-            message = f"the {counts['train']} rows in {data} do not fill one batch of {least_rows}"
+        if counts and min(counts["train"], max_rows or counts["train"]) < min_rows:
+            message = f"the {counts['train']} rows in {data} do not fill one batch of {min_rows}"
             raise BadInput(message, "lower the batch size, or add rows")
-        file = f"{data_folder(self._request, data, row_format, most_rows)}/train{suffix}"
+        file = f"{data_folder(self._request, data, row_format, max_rows)}/train{suffix}"
         self.command += ["--data", row_format, data.kind, data.location, file]
-        self.command += [f"--most-rows={most_rows}"] if most_rows else []
+        self.command += [f"--most-rows={max_rows}"] if max_rows else []
         return file

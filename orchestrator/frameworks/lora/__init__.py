@@ -13,4 +13,5 @@ FRAMEWORK = Framework(
     read_total_steps=step_lines.read_total_steps,
     read_resume=step_lines.read_resume,
     local_modules=("torch", "peft", "trl"),
+    recipe_keys=("max_rows", "local_overrides"),
 )

@@ -29,7 +29,7 @@ def plan(request: Request) -> Launch:
 
     prepare = Preparation(request, through_ray=False)
     rows = prepare.data(
-        request.data, "messages", ".parquet", request.total_gpus, request.recipe.most_rows
+        request.data, "messages", ".parquet", request.total_gpus, request.recipe.max_rows
     )
     placed = dict(zip(_OURS, ([prepare.model()], [rows], [request.checkpoint_dir]), strict=True))
     words = f.to_words(settings | placed, request)

@@ -61,6 +61,7 @@ class Trainer:
             find_checkpoints=find_checkpoints,
             # --load stays the run's folder, whose tracker is set to the chosen checkpoint.
             resume_command=lambda command, _: list(command),
+            recipe_keys=("source", "eval_data", "model_flags"),
         )
 
     def plan(self, request: Request) -> Launch:

@@ -13,4 +13,5 @@ FRAMEWORK = Framework(
     read_total_steps=read_total_steps,
     read_resume=read_resume,
     checkpoint_subfolder="checkpoints",
+    recipe_keys=("framework_version", "source", "max_rows"),
 )

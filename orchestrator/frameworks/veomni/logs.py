@@ -3,6 +3,7 @@
 import re
 
 from orchestrator.models.framework import Step
+from orchestrator.node.spmd.jobs import OTHER_NODE_PREFIX
 
 _BAR = re.compile(r"Epoch (\d{1,6})/(\d{1,6}):.{0,200}? (\d{1,12})/(\d{1,12}) \[([^\]]*)\]")
 _PACE = re.compile(r"(\d+\.\d+)(s/it|it/s)")
@@ -17,7 +18,9 @@ class ProgressBar:
         self._last: int | None = None
 
     def __call__(self, line: str) -> Step | None:
-        bar = _BAR.search(line) if "Epoch " in line and not line.startswith("(node") else None
+        if "Epoch " not in line or line.startswith(OTHER_NODE_PREFIX):
+            return None
+        bar = _BAR.search(line)
         if bar is None:
             return None
         number = (int(bar[1]) - 1) * int(bar[4]) + int(bar[3])

@@ -46,7 +46,7 @@ def plan(request: Request) -> Launch:
 
     prepare = Preparation(request, through_ray=False)
     home = prepare.source()
-    rows = prepare.data(request.data, "messages", ".parquet", gpus, request.recipe.most_rows)
+    rows = prepare.data(request.data, "messages", ".parquet", gpus, request.recipe.max_rows)
     placed = dict(zip(_OURS, ([prepare.model()], [rows], [request.checkpoint_dir]), strict=True))
     parameters = count_parameters(request.model)
     return Launch(

@@ -13,4 +13,5 @@ FRAMEWORK = Framework(
     read_resume=step_lines.read_resume,
     loads_whole_checkpoint=False,
     local_modules=("torch", "verl"),
+    recipe_keys=("framework_version", "local_overrides", "toy_overrides"),
 )

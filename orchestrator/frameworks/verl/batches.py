@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.errors import BadInput, Problem
 
@@ -93,17 +93,27 @@ def fit_to_gpus(settings: Settings, gpus: int) -> dict[str, int]:
     return {key: size for key, size in wanted.items() if size != settings[key]}
 
 
-def _malformed(settings: Settings) -> list[Problem]:
+class SizeProblem(NamedTuple):
+    message: str
+    # A key and the size that would do, or else advice.
+    fix: tuple[str, int] | str
+
+    @property
+    def hint(self) -> str:
+        return self.fix if isinstance(self.fix, str) else f"{self.fix[0]}={self.fix[1]}"
+
+
+def _malformed(settings: Settings) -> list[SizeProblem]:
     sizes = {key: settings[key] for key in _SIZE_KEYS if key in settings}
     return [
-        Problem(f"{key} must be a whole number above 0, not {size!r}", f"{key}=<number>")
+        SizeProblem(f"{key} must be a whole number above 0, not {size!r}", f"{key}=<number>")
         for key, size in sizes.items()
         if not (type(size) is int and 0 < size < 10**9)
         and not (size is None and key.endswith("_per_gpu"))
     ]
 
 
-def size_problems(settings: Settings, gpus: int, release: str | None = None) -> list[Problem]:
+def size_problems(settings: Settings, gpus: int, release: str | None = None) -> list[SizeProblem]:
     if any("${" in str(settings.get(key)) for key in _SIZE_KEYS):
         raise BadInput("a batch size that refers to another key cannot be checked", "give a number")
     if malformed := _malformed(settings):
@@ -118,44 +128,44 @@ def size_problems(settings: Settings, gpus: int, release: str | None = None) -> 
 
 
 def with_whole_fix(
-    problems: list[Problem], settings: Settings, gpus: int, release: str | None = None
+    problems: list[SizeProblem], settings: Settings, gpus: int, release: str | None = None
 ) -> list[Problem]:
     """One size's fix can call for another's, so the problems share a fix that ends the chain."""
     changes: dict[str, int] = {}
     left = problems
     for _ in range(_MAX_FIXES_IN_A_CHAIN):
-        fixes = [problem.hint.partition("=") for problem in left]
-        if not all(size.isdecimal() for _, _, size in fixes):
-            return problems
+        fixes = [problem.fix for problem in left if isinstance(problem.fix, tuple)]
+        if len(fixes) < len(left):
+            break
         # One at a time, since the later ones may rest on a size that the first changes.
-        changes |= {key: int(size) for key, _, size in fixes[:1]}
+        changes.update(fixes[:1])
         if not (left := size_problems({**settings, **changes}, gpus, release)):
             whole = " ".join(f"{key}={size}" for key, size in changes.items())
             return list(dict.fromkeys(Problem(problem.message, whole) for problem in problems))
-    return problems
+    return [Problem(problem.message, problem.hint) for problem in problems]
 
 
-def _rollout_problems(settings: Settings, gpus: int) -> Iterator[Problem]:
+def _rollout_problems(settings: Settings, gpus: int) -> Iterator[SizeProblem]:
     tensor = settings.get(TENSOR_PARALLEL, 2)
     engine = engine_size(settings)
     if gpus % engine:
-        yield Problem(
+        yield SizeProblem(
             f"{gpus} GPUs cannot be split into rollout engines of {engine} GPUs each",
-            f"{TENSOR_PARALLEL}={_largest_divisor(gpus, tensor)}"
+            (TENSOR_PARALLEL, _largest_divisor(gpus, tensor))
             if engine == tensor
             else f"choose tensor, data and pipeline sizes whose product divides {gpus}",
         )
     samples = settings.get(SAMPLES, 1)
     if samples == 1 and str(settings.get("algorithm.adv_estimator")).startswith(("grpo", "rloo")):
-        yield Problem(
-            f"with {SAMPLES}=1 each answer has no group to be compared with", f"{SAMPLES}=5"
+        yield SizeProblem(
+            f"with {SAMPLES}=1 each answer has no group to be compared with", (SAMPLES, 5)
         )
     total = settings[BATCH] * samples
     if total % gpus:
         unit = math.lcm(settings[MINI_BATCH], gpus // math.gcd(gpus, samples))
-        yield Problem(
+        yield SizeProblem(
             f"{total} samples a batch cannot be shared evenly by {gpus} GPUs",
-            f"{BATCH}={_nearest_multiple(settings[BATCH], unit)}",
+            (BATCH, _nearest_multiple(settings[BATCH], unit)),
         )
         return
     ranks = max(gpus // settings.get(f"{ACTOR}.{SEQUENCE_PARALLEL}", 1), 1)
@@ -167,15 +177,15 @@ def _rollout_problems(settings: Settings, gpus: int) -> Iterator[Problem]:
 
 def _training_problems(
     settings: Settings, part: str, gpus: int, release: str | None
-) -> Iterator[Problem]:
+) -> Iterator[SizeProblem]:
     sequence = settings.get(f"{part}.{SEQUENCE_PARALLEL}", 1)
     padding_key = f"{part.removesuffix('.actor')}.model.use_remove_padding"
     if sequence > 1 and settings.get(padding_key) is False:
-        yield Problem("sequence parallelism needs padding removed", f"{padding_key}=True")
+        yield SizeProblem("sequence parallelism needs padding removed", f"{padding_key}=True")
     if gpus % sequence:
-        yield Problem(
+        yield SizeProblem(
             f"{gpus} GPUs cannot be split into sequence-parallel groups of {sequence}",
-            f"{part}.{SEQUENCE_PARALLEL}={_largest_divisor(gpus, sequence)}",
+            (f"{part}.{SEQUENCE_PARALLEL}", _largest_divisor(gpus, sequence)),
         )
         return
     mini_key = f"{part}.ppo_mini_batch_size"
@@ -188,17 +198,15 @@ def _training_problems(
         unit * _largest_divisor(batch // unit, max(mini // unit, 1)) if batch % unit == 0 else 0
     )
     if mini % unit:
-        yield Problem(
+        yield SizeProblem(
             f"{mini * samples} samples a mini-batch cannot be shared evenly by {ranks} GPUs",
-            f"{mini_key}={fitting or _nearest_multiple(mini, unit)}",
+            (mini_key, fitting or _nearest_multiple(mini, unit)),
         )
         return
     if batch % mini and batch % unit == 0:
-        yield Problem(
+        yield SizeProblem(
             f"a batch of {batch} prompts is not a whole number of mini-batches of {mini}",
-            f"{mini_key}={fitting}"
-            if batch < mini
-            else f"{BATCH}={_nearest_multiple(batch, mini)}",
+            (mini_key, fitting) if batch < mini else (BATCH, _nearest_multiple(batch, mini)),
         )
     key = f"{part}.{_TRAIN_MICRO}"
     # verl wants the key set even where it then fills by tokens, and any size will do there.
@@ -209,17 +217,17 @@ def _training_problems(
 
 def _micro_problems(
     settings: Settings, key: str, whole: str, total: int, ranks: int
-) -> Iterator[Problem]:
+) -> Iterator[SizeProblem]:
     old_key = key.removesuffix("_per_gpu")
     micro, each = settings.get(key), max(total // ranks, 1)
     if settings.get(old_key) is not None:
         if micro is not None:
-            yield Problem(f"verl refuses {old_key} together with {key}", f"set only {key}")
+            yield SizeProblem(f"verl refuses {old_key} together with {key}", f"set only {key}")
     elif micro is None:
-        yield Problem(f"{key} is not set", f"{key}={_largest_divisor(each, 8)}")
+        yield SizeProblem(f"{key} is not set", (key, _largest_divisor(each, 8)))
     elif each % micro:
-        yield Problem(
+        yield SizeProblem(
             f"{total} samples a {whole} over {ranks} GPUs is {each} each, "
             f"which a micro-batch of {micro} does not divide",
-            f"{key}={_largest_divisor(each, micro)}",
+            (key, _largest_divisor(each, micro)),
         )

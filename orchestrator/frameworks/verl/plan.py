@@ -125,18 +125,12 @@ def plan(request: Request) -> Launch:
     leaner = [setting(key, value) for key, value in memory.changes.items()]
     overrides = _with_implied(_merge([*overrides, *leaner]), release)
 
-    hub_names = models.hub_models(settings)
-    folders = {key: models.folder_of(name, request) for key, name in hub_names.items()}
+    folders = {
+        key: models.folder_of(name, request) for key, name in models.hub_models(settings).items()
+    }
     arguments = [str(override) for override in models.with_folders(overrides, folders)]
-    prepare = ["python3", "-m", "clusterctl_node.prepare.verl"]
-    for name in dict.fromkeys(hub_names.values()):
-        prepare += ["--hub-model", name, models.folder_of(name, request)]
-    if prepares_data:
-        prepare += ["--data", row_format, request.data.kind, request.data.location, data_folder]
-    if request.model.kind == "generated" and ACTOR_MODEL not in own_keys:
-        prepare.append("--generate-model")
-    if batches.uses_critic(settings):
-        prepare.append("--critic")
+    data = [row_format, request.data.kind, request.data.location, data_folder]
+    prepare = _prepare_command(request, settings, data if prepares_data else [], own_keys)
     if request.on_cpu:
         notes.append("on CPU the rollout runs on transformers; a cluster uses vLLM")
     elif own_keys & set(_DATA_FILES):
@@ -153,6 +147,22 @@ def plan(request: Request) -> Launch:
         validate_every=_interval(settings, "trainer.test_freq"),
         checkpoint_bytes=None if ACTOR_MODEL in own_keys else _checkpoint_bytes(request, settings),
     )
+
+
+def _prepare_command(
+    request: Request, settings: Settings, data: list[str], own_keys: set[str]
+) -> list[str]:
+    assert request.model
+    command = ["python3", "-m", "clusterctl_node.prepare.verl"]
+    for name in dict.fromkeys(models.hub_models(settings).values()):
+        command += ["--hub-model", name, models.folder_of(name, request)]
+    if data:
+        command += ["--data", *data]
+    if request.model.kind == "generated" and ACTOR_MODEL not in own_keys:
+        command.append("--generate-model")
+    if batches.uses_critic(settings):
+        command.append("--critic")
+    return command
 
 
 def _with_implied(overrides: list[Override], release: str | None) -> list[Override]:

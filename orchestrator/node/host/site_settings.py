@@ -97,50 +97,57 @@ def _value(written: str) -> str:
 def read_site(root: Path, gpu_ids: set[str], read_as_root: ReadFiles = read_bytes) -> SiteSettings:
     """`gpu_ids` are the PCI device ids of the host's GPUs."""
     site = SiteSettings()
-
-    def content(path: str) -> bytes:
-        real = resolve(root, root / path.lstrip("/"))
-        if not _MOUNTABLE.fullmatch(f"/{real.relative_to(root)}"):
-            raise _Unusable(f"{path} links to a path that dstack cannot mount")
-        if not is_file(real):
-            raise _Unusable(f"{path} is not a file")
-        size = real.stat().st_size
-        if size > MAX_FILE_BYTES:
-            raise _Unusable(f"{path} is larger than 1 MiB")
-        found = read_bytes([real])[0]
-        if size and not found:
-            found = read_as_root([real])[0]
-        if size and not found:
-            raise _Unusable(f"{path} cannot be read")
-        return found
-
-    def share(path: str) -> None:
-        real = resolve(root, root / path.lstrip("/"))
-        site.files = sorted({*site.files, path, f"/{real.relative_to(root)}"})
-
     for path in CONF_FILES:
-        if not os.path.lexists(root / path[1:]):
-            continue
-        try:
-            text = content(path).decode("utf-8-sig", errors="replace")
-            if "\0" in text:
-                raise _Unusable(f"{path} is not UTF-8 text")
-        except _Unusable as error:
-            site.problems.append(str(error))
-            continue
-        env, problems = parse_conf(text)
-        site.problems += [f"{path}, {problem}" for problem in problems[:_MAX_PROBLEMS]]
-        for name, value in env.items():
-            site.env.setdefault(name, Setting(value, path))
-        if env:
-            share(path)
-
+        if os.path.lexists(root / path[1:]):
+            _add_conf(site, root, path, read_as_root)
     if "NCCL_TOPO_FILE" not in site.env:
         for folder in TOPOLOGY_DIRS:
             topology = _choose_topology(root, folder, gpu_ids)
             if topology:
                 site.env["NCCL_TOPO_FILE"] = Setting(f"{folder}/{topology}", folder)
+    _add_named_files(site, root, read_as_root)
+    return site
 
+
+def _content(root: Path, path: str, read_as_root: ReadFiles) -> bytes:
+    real = resolve(root, root / path.lstrip("/"))
+    if not _MOUNTABLE.fullmatch(f"/{real.relative_to(root)}"):
+        raise _Unusable(f"{path} links to a path that dstack cannot mount")
+    if not is_file(real):
+        raise _Unusable(f"{path} is not a file")
+    size = real.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise _Unusable(f"{path} is larger than 1 MiB")
+    found = read_bytes([real])[0]
+    if size and not found:
+        found = read_as_root([real])[0]
+    if size and not found:
+        raise _Unusable(f"{path} cannot be read")
+    return found
+
+
+def _share(site: SiteSettings, root: Path, path: str) -> None:
+    real = resolve(root, root / path.lstrip("/"))
+    site.files = sorted({*site.files, path, f"/{real.relative_to(root)}"})
+
+
+def _add_conf(site: SiteSettings, root: Path, path: str, read_as_root: ReadFiles) -> None:
+    try:
+        text = _content(root, path, read_as_root).decode("utf-8-sig", errors="replace")
+        if "\0" in text:
+            raise _Unusable(f"{path} is not UTF-8 text")
+    except _Unusable as error:
+        site.problems.append(str(error))
+        return
+    env, problems = parse_conf(text)
+    site.problems += [f"{path}, {problem}" for problem in problems[:_MAX_PROBLEMS]]
+    for name, value in env.items():
+        site.env.setdefault(name, Setting(value, path))
+    if env:
+        _share(site, root, path)
+
+
+def _add_named_files(site: SiteSettings, root: Path, read_as_root: ReadFiles) -> None:
     contents = []
     for name in FILE_VARIABLES:
         setting = site.env.get(name)
@@ -149,13 +156,13 @@ def read_site(root: Path, gpu_ids: set[str], read_as_root: ReadFiles = read_byte
         try:
             if not _MOUNTABLE.fullmatch(setting.value):
                 raise _Unusable("its value is not a plain, absolute path")
-            contents.append(content(setting.value))
-            share(setting.value)
+            contents.append(_content(root, setting.value, read_as_root))
+            _share(site, root, setting.value)
         except _Unusable as error:
             site.problems.append(f"{setting.source} sets {name}, but {error}")
             del site.env[name]
-    site.digest = hashlib.sha256(b"".join(contents)).hexdigest()[:16] if contents else ""
-    return site
+    if contents:
+        site.digest = hashlib.sha256(b"".join(contents)).hexdigest()[:16]
 
 
 def _choose_topology(root: Path, folder: str, gpu_ids: set[str]) -> str | None:

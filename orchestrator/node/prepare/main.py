@@ -40,10 +40,10 @@ def _require_architecture(folder: Path, claims: list[list[str]]) -> None:
         )
 
 
-def _data(row_format: str, kind: str, location: str, file: Path, most_rows: int | None) -> None:
+def _data(row_format: str, kind: str, location: str, file: Path, max_rows: int | None) -> None:
     def fill(draft: Path) -> None:
         rows = cache.read_splits(kind, location, row_format)["train"]
-        cache.write_rows(itertools.islice(rows, most_rows), draft / file.name)
+        cache.write_rows(itertools.islice(rows, max_rows), draft / file.name)
 
     cache.make_once(file.parent, fill)
 
@@ -67,7 +67,7 @@ def prepare_node(options: argparse.Namespace) -> None:
         repository, commit, folder = options.source
         cache.make_once(Path(folder), lambda draft: check_out(repository, commit, draft))
     for row_format, kind, location, file in options.data:
-        _data(row_format, kind, location, Path(file), options.most_rows)
+        _data(row_format, kind, location, Path(file), options.max_rows)
     if options.model:
         _model(options.model[0], options.model[1], Path(options.model[2]))
         claims = [claim.split(":") for claim in options.expect]
@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument(
         "--data", nargs=4, action="append", default=[], help="FORMAT KIND LOCATION FILE"
     )
-    parser.add_argument("--most-rows", type=int)
+    parser.add_argument("--most-rows", dest="max_rows", type=int)
     parser.add_argument("--python-path", action="append", default=[])
     parser.add_argument("--convert-into", type=Path)
     parser.add_argument("converter", nargs="*", help="gets the folder to fill as its last word")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import itertools
 import json
@@ -47,14 +46,9 @@ def read_rows(path: Path) -> Iterator[Located]:
         yield from _parquet_rows(path)
         return
     with path.open("rb") as file:
-        start = file.read(4)
-    encoding = "utf-8-sig"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in start[:2]:
-        encoding = "utf-16-le" if start[0] else "utf-16-be"
+        encoding = json.detect_encoding(file.read(4))
     # Bad bytes are let through here, so that the error can name their line.
-    errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     with path.open(encoding=encoding, errors=errors) as text:
         lines = _checked_lines(path, text)
         yield from (_csv_rows if suffix in (".csv", ".tsv") else _json_rows)(path, lines)
@@ -119,42 +113,52 @@ def _record(taken: list[str], lines: Iterator[str], delimiter: str) -> list[str]
         return read(spaces.sub("", line) for line in record_lines())
 
 
-def _csv_rows(path: Path, lines: Iterator[str]) -> Iterator[Located]:
+def _csv_records(path: Path, lines: Iterator[str]) -> Iterator[tuple[str, str, list[str]]]:
+    """Each record's place, its first line and its cells. The first is the heading."""
     csv.field_size_limit(2**30)
-    columns: list[str] = []
-    delimiter, last, has_warned = ",", 0, False
+    delimiter, last = "", 0
     for line in lines:
         taken, place = [line], f"{path}, line {last + 1}"
         last += 1
-        if not line.strip(",;\t \n") or (not columns and _BEFORE_HEADING.match(line)):
+        if not line.strip(",;\t \n") or (not delimiter and _BEFORE_HEADING.match(line)):
             continue
-        if not columns:
+        if not delimiter:
             has_tabs = path.suffix.lower() == ".tsv" and "\t" in line
             delimiter = "\t" if has_tabs else max(",;\t|", key=line.count)
-        # A text that starts with # comes with its other cells, and a comment does not.
-        may_be_comment = bool(columns) and line.lstrip().startswith("#")
-        is_short = line.count(delimiter) < max(len(columns) - 1, 1)
-        if may_be_comment and is_short and f'{delimiter}"' not in line:
-            continue
+        elif line.lstrip().startswith("#") and delimiter not in line:
+            continue  # one cell alone is no row, so this is surely a comment
         try:
             cells = [cell.strip() for cell in _record(taken, lines, delimiter)]
         except csv.Error as error:
             raise DataError(f"{place}: the quotes are not in pairs ({error})") from error
         last += len(taken) - 1
-        if not columns:
-            columns, named = cells, [name.lower() for name in cells if name]
-            if len(set(named)) < len(named):
-                raise DataError(f"{place}: two columns have the same name")
-        elif any(cells[len(columns) :]):
-            if not may_be_comment:
+        yield place, line, cells
+
+
+def _csv_rows(path: Path, lines: Iterator[str]) -> Iterator[Located]:
+    records = _csv_records(path, lines)
+    place, _, columns = next(records, ("", "", []))
+    named = [name.lower() for name in columns if name]
+    if len(set(named)) < len(named):
+        raise DataError(f"{place}: two columns have the same name")
+    has_warned = False
+    for place, line, cells in records:
+        has_too_many = any(cells[len(columns) :])
+        if line.lstrip().startswith("#"):
+            if has_too_many or len(cells) < len(columns):
                 raise DataError(
-                    f"{place}: {len(cells)} cells under {len(columns)} column names; the first "
-                    f"line must name the columns, and a text with {delimiter!r} needs quotes"
+                    f"{place} starts with # and has {len(cells)} cells under {len(columns)} column "
+                    "names; remove it if it is a comment, or put its text in quotes"
                 )
-        elif any(cells):
-            if may_be_comment and not has_warned:
+            if not has_warned:
                 has_warned = True
                 log.warning("%s starts with # and fills every column, so it is a row", place)
+        elif has_too_many:
+            raise DataError(
+                f"{place}: {len(cells)} cells under {len(columns)} column names; the first "
+                "line must name the columns, and a text with the separator needs quotes"
+            )
+        if any(cells):
             pairs = itertools.zip_longest(columns, cells, fillvalue="")
             yield place, {name: cell for name, cell in pairs if name}
 

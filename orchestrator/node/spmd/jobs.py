@@ -49,6 +49,10 @@ def submit(job: Path) -> None:
         )
 
 
+# Starts each line from a node other than the first.
+OTHER_NODE_PREFIX = "(node"
+
+
 def _copy_lines(output: IO[bytes], prefix: bytes) -> None:
     """A progress bar's carriage returns end lines too."""
     for line in io.TextIOWrapper(output, encoding="latin-1"):
@@ -71,7 +75,9 @@ def coordinate(job: Path) -> None:
         with contextlib.suppress(BrokenPipeError):
             part.stdin.write((job / "command").read_bytes())
         # As Ray marks its workers' lines, so that one reader knows both.
-        prefix = f"(node{rank} pid={part.pid}, ip={address}) ".encode() if rank else b""
+        prefix = (
+            f"{OTHER_NODE_PREFIX}{rank} pid={part.pid}, ip={address}) ".encode() if rank else b""
+        )
         copier = threading.Thread(target=_copy_lines, args=(part.stdout, prefix), daemon=True)
         copier.start()
         copiers[address] = copier
