@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: e68dddabf487fb71
-# clusterctl-seal v1 bf6e4a9b149676bf
+  clusterctl_fit: 4fc627415488036a
+# clusterctl-seal v1 283b99af7b3eb948

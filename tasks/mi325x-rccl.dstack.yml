@@ -36,5 +36,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: a73dbf6ec21f1726
-# clusterctl-seal v1 cc72bdd0bffea283
+  clusterctl_fit: 33544957f59dd7b5
+# clusterctl-seal v1 e1f53719a921c426

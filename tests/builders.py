@@ -1,5 +1,7 @@
 """Hosts and fleets for tests that need no running cluster."""
 
+import functools
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -12,11 +14,17 @@ from orchestrator.store.runs import RunStore
 from tests.lab.sysfs import broadcom_host, build_sysroot
 
 
+@functools.cache
+def _probed(pickled_machine):
+    """Many tests ask for the same few machines, and each is a thousand files."""
+    with tempfile.TemporaryDirectory() as folder:
+        facts = read_facts(build_sysroot(Path(folder), pickle.loads(pickled_machine)))
+        return pickle.dumps((facts, read_health(Path(folder), facts)))
+
+
 def host_of(machine, address="10.0.0.11"):
     """Goes through the real probe, so that tests see what discovery sees."""
-    with tempfile.TemporaryDirectory() as folder:
-        facts = read_facts(build_sysroot(Path(folder), machine))
-        health = read_health(Path(folder), facts)
+    facts, health = pickle.loads(_probed(pickle.dumps(machine)))
     front_end: Interface = next(each for each in facts.interfaces if each.name == machine.front_end)
     front_end.addresses = [f"{address}/24"]
     login = Login(hostname=machine.name, port=22, user="root", identity_files=("/keys/id",))

@@ -101,3 +101,54 @@ def test_a_recipes_fabric_settings_outrank_discovery_in_the_check_and_the_job(cl
     for task in ("rccl", "ray"):
         env = yaml.safe_load(files[f"tasks/amd-fleet-{task}.dstack.yml"])["env"]
         assert (env["NCCL_IB_GID_INDEX"], env["CLUSTERCTL_KEEP"]) == ("5", "NCCL_IB_GID_INDEX")
+
+
+SETTINGS = {
+    "source": {"repository": "https://git.example/verl", "commit": "a" * 40},
+    "eval_data": "team/other-rows",
+    "max_rows": 700,
+    "framework_version": "0.8",
+    "model_flags": ["--num-layers 2"],
+    "local_overrides": ["--seed 1"],
+    "toy_overrides": ["data.seed=1"],
+    "command": ["sh", "train.sh"],
+    "launch": "ray",
+    "resumes_itself": True,
+}
+UNREAD = {
+    "ppo-gsm8k": "source eval_data max_rows model_flags command launch resumes_itself",
+    "lora-qwen35-mi100": "source eval_data framework_version toy_overrides command",
+    "slime-qwen3-4b": "max_rows framework_version local_overrides resumes_itself",
+    "veomni-qwen3-sft": "eval_data model_flags local_overrides launch",
+}
+
+
+def planned(cli, **keys):
+    Path("a.yml").write_text(yaml.safe_dump(keys))
+    return cli("submit", "a.yml", "--name=a", "--dry-run", "--json")
+
+
+@pytest.mark.parametrize("base", UNREAD)
+def test_every_key_that_the_framework_does_not_read_is_refused(cli, base):
+    keys = UNREAD[base].split()
+    refused = planned(cli, extends=base, **{key: SETTINGS[key] for key in keys})
+    assert refused.status == 2
+    assert [key for key in keys if f"sets `{key}`" not in refused.err] == []
+
+
+def test_keys_that_came_from_another_frameworks_recipe_are_not_refused(cli):
+    own = {"extends": "veomni-qwen3-sft", "framework": "command", "command": ["true"]}
+    assert planned(cli, **own).status == 0
+    assert planned(cli, **own, max_rows=700).status == 2
+
+
+@pytest.mark.parametrize("key", ["max_rows", "most_rows"])
+def test_either_name_limits_the_rows(cli, key):
+    assert (
+        "--most-rows=700" in planned(cli, extends="veomni-qwen3-sft", **{key: 700}).json["prepare"]
+    )
+
+
+def test_two_different_row_limits_are_refused(cli):
+    refused = planned(cli, extends="veomni-qwen3-sft", max_rows=700, most_rows=800)
+    assert (refused.status, "give only max_rows" in refused.err) == (2, True)

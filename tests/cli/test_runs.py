@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.frameworks import framework
-from orchestrator.models.run import Event, now
+from orchestrator.models.run import Attempt, Event, now
 from orchestrator.runs.progress import Progress
 from orchestrator.store.runs import write_log_at
 from orchestrator.util.durations import format_duration, parse_duration
@@ -28,9 +28,9 @@ def run():
     began = now() - timedelta(seconds=120)
     events = [Event(kind="fault", message="<b>lost</b>")]
     metrics = {"step": 3, "recent_rewards": [0.1, 0.3], "tokens_per_gpu_second": 1500}
-    run = new_run(
-        "a", created=began, ended=began + timedelta(seconds=120), events=events, **metrics
-    )
+    history = [Attempt(job_id="a", command=[], hosts=[], log_offset=0)]
+    ended = began + timedelta(seconds=120)
+    run = new_run("a", created=began, ended=ended, events=events, history=history, **metrics)
     write_log_at(run.log_file, 0, LOG.encode())
 
 

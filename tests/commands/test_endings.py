@@ -12,6 +12,7 @@ from orchestrator.clients import webhook
 from orchestrator.clients.processes import identify, is_alive
 from orchestrator.commands import follow
 from orchestrator.errors import Unreachable
+from orchestrator.models.run import Attempt, now
 from orchestrator.runs import supervisor_process
 from orchestrator.supervisor import cleanup
 from orchestrator.supervisor.local_backend import LocalBackend
@@ -49,7 +50,8 @@ def test_a_local_run_has_not_ended_if_its_supervisor_died_before_a_duty(duty):
 
 
 def test_nobody_waits_for_the_idle_time_of_a_fleet(supervisor):
-    run = new_run("a", fleet="amd-fleet", released=False, supervisor=identify(supervisor.pid))
+    trained = {"ended": now(), "history": [Attempt(job_id="a", command=[], hosts=[], log_offset=0)]}
+    run = new_run("a", fleet="f", released=False, supervisor=identify(supervisor.pid), **trained)
     assert follow.has_ended(run.read())
 
 

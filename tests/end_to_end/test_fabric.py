@@ -88,7 +88,8 @@ def test_a_slow_fabric_stops_the_submit(lab):
         result = lab.clusterctl("submit", "ppo-gsm8k", "-e", "NCCL_IB_TC=104", "--json", expect=1)
     assert result.json["check"]["verdict"] == "fail"
     assert "below the threshold of 304" in result.json["error"]["message"]
-    assert lab.clusterctl("runs", "--json").json == {"runs": []}
+    status = lab.clusterctl("status", "--json").json
+    assert (status["state"], status["hosts"]) == ("failed", [])
     assert lab.clusterctl("ray", "status", "--json").json["state"] == "down"
 
 

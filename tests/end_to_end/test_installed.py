@@ -19,6 +19,18 @@ from tests.conftest import CHECKOUT
 from tests.lab.cluster import wait_for, why_not
 
 pytestmark = pytest.mark.slow
+SCRIPT = """\
+import clusterctl
+
+job = {"recipe": "lora-qwen35-mi100", "local": True, "name": "adapter"}
+plan = clusterctl.plan(**job)
+run = clusterctl.submit(**job)
+print(clusterctl.__file__, run.status().state)
+status = run.wait()
+print(status.command == plan.command, status.state, status.checkpoint_step)
+first, *_, last = run.metrics(["loss"])
+print(last.step, last.metrics["loss"] < first.metrics["loss"])
+"""
 
 
 def install(folder, requirement):
@@ -100,16 +112,14 @@ def test_the_demo_learns_with_no_network_and_leaves_nothing_running(from_wheel):
     assert left == []
 
 
-def test_lora_trains_on_this_machine(from_wheel):
-    done = subprocess.run(
-        [from_wheel, "submit", "lora-qwen35-mi100", "--local", "--json"],
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+def test_a_script_plans_a_run_trains_it_locally_and_reads_its_metrics(from_wheel):
+    Path("script.py").write_text(SCRIPT)
+    python = from_wheel.with_name("python")
+    done = subprocess.run([python, "script.py"], capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
-    result = json.loads(done.stdout)
-    assert (result["step"], result["checkpoint_step"]) == (20, 20)
+    module, first_state, *rest = done.stdout.split()
+    assert Path(module).is_relative_to(python.parent.parent)
+    assert (first_state, rest) == ("preparing", ["True", "succeeded", "20", "20", "True"])
 
 
 @pytest.mark.thorough

@@ -20,9 +20,12 @@ class Session(contextlib.AbstractContextManager):
         address = urlsplit(url)
         if address.port not in self._world.tunnels:
             raise requests.ConnectionError("Connection refused")
-        container, port = self._world.tunnels[address.port]
-        if not self._world.clock.wait(lambda: container.host.answers, timeout):
+        host, port = self._world.tunnels[address.port]
+        if not self._world.clock.wait(lambda: host.answers, timeout):
             raise requests.ReadTimeout("Read timed out")
+        if not host.containers:
+            raise requests.ConnectionError("Connection aborted.")
+        container = host.containers[-1]
         ray = container.run.program
         if container is not container.run.containers[0] or port != ray.port or not ray.is_listening:
             raise requests.ConnectionError("Connection aborted.")

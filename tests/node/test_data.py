@@ -106,7 +106,7 @@ def test_a_bad_row_is_named(name, data, cause):
         ("a.jsonl", '# made in May\n{"question": "# of legs?", "answer": "4"}\n  // the end\n'),
         (
             "a.csv",
-            "# made in May, by hand\nquestion,answer\n# easy ones\n# of legs?,4\n# a, b, c\n",
+            "# made in May, by hand\nquestion,answer\n# easy ones\n# of legs?,4\n# the end\n",
         ),
         ("a.csv", 'question,answer\n# a 5" nail\n"# of legs?" , "4" \n'),
         ("a.json", '[\n# one\n{"question": "# of legs?", "answer": "4"}\n]\n# the end'),
@@ -118,6 +118,19 @@ def test_a_bad_row_is_named(name, data, cause):
 def test_comments_and_stray_spaces_change_nothing(name, text):
     Path(name).write_text(text)
     assert [row["prompt"][0]["content"] for row in read(name)] == [f"# of legs? {INSTRUCTION}"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "question,answer\n# of apples in 1,000 boxes?,5\n",
+        "question,answer,note\n# of legs?,4\n",
+    ],
+)
+def test_a_line_that_is_neither_a_whole_row_nor_surely_a_comment_is_refused(text):
+    Path("a.csv").write_text(text + "one?,1\n")
+    with pytest.raises(DataError, match="line 2 starts with #"):
+        read("a.csv")
 
 
 def test_a_line_that_may_be_a_comment_is_read_with_a_warning(cli):

@@ -50,7 +50,7 @@ def test_a_program_comes_with_all_that_it_imports(program):
 @pytest.mark.parametrize("module", ["prepare", "verl_prepare", "image_check"])
 def test_the_names_in_stored_commands_still_run(module):
     files = program_files(["prepare", "image_check"])
-    write_generated(files, force=False, folder=Path("clusterctl_node"))
+    write_generated({f"clusterctl_node/{name}": files[name] for name in files}, force=False)
     command = [sys.executable, "-I", "-c", "import runpy, sys; sys.path.append('.'); "]
     command[-1] += f"runpy.run_module('clusterctl_node.{module}', run_name='__main__')"
     done = subprocess.run([*command, "--help"], capture_output=True, text=True)
@@ -61,7 +61,7 @@ def test_a_gitignore_further_up_keeps_nothing_from_the_upload():
     Path(".git").mkdir()
     Path(".gitignore").write_text("tasks/\nlora/\n*.sh\n")
     files = program_files(["lora", "spmd"])
-    write_generated(files, force=False, folder=Path("tasks/own"))
+    write_generated({f"tasks/own/{name}": files[name] for name in files}, force=False)
     create_file_archive(Path("tasks/own").absolute(), archive := io.BytesIO())
     archive.seek(0)
     with tarfile.open(fileobj=archive) as tar:

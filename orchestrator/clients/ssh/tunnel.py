@@ -18,7 +18,7 @@ _BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 @contextlib.contextmanager
 def forward_port(connection: Connection, remote_port: int, local_port: int) -> Iterator[None]:
-    """As with `ssh -L`, a client is dropped if the far port is closed, and refused if the link is."""
+    """As with `ssh -L`, a closed far port drops the client, and a dead link refuses it."""
     try:
         listener = socket.create_server(("127.0.0.1", local_port))
     except OSError as error:

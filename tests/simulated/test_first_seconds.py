@@ -1,0 +1,110 @@
+"""A run is on record, and looked after, before any host is touched."""
+
+import shutil
+
+import pytest
+
+from orchestrator.store.home import home
+from tests.simulated.conftest import finished, job, pause_after_step_4, story, trainers
+
+CHECK, RAY = "amd-fleet-rccl", "amd-fleet-ray"
+
+
+def submit_until(world, task, *words):
+    submit = world.start(*job(*words))
+    world.until(lambda: task in world.tasks_started())
+    return submit
+
+
+def test_runs_and_status_know_it_during_the_fabric_check(world):
+    submit_until(world, CHECK)
+    (listed,) = world.clusterctl("runs", "--json").json["runs"]
+    assert (listed["name"], listed["state"]) == ("a", "preparing")
+    assert world.clusterctl("status").out.startswith("PREPARING")
+    assert "is under way" in world.clusterctl(*job(name="b"), expect=2).err
+
+
+@pytest.mark.parametrize("task", [CHECK, RAY])
+def test_a_closed_terminal_leaves_a_run_that_trains_and_frees_its_gpus(world, task):
+    submit_until(world, task, "--idle-timeout=5").alive = False
+    world.wait_until("a", state="succeeded", released=True)
+    assert (len(trainers(world)), world.tasks_started()) == (1, [CHECK, RAY])
+    world.until(lambda: not world.containers(), 30)
+
+
+@pytest.mark.parametrize("task", [CHECK, RAY])
+def test_stop_ends_the_launch_and_frees_the_gpus_at_once(world, task):
+    submit = submit_until(world, task)
+    assert world.clusterctl("stop", "--json").json["state"] == "stopped"
+    assert "STOPPED" in world.finish(submit, expect=1).out
+    world.until(lambda: not world.containers(), 60)
+    assert world.jobs == []
+
+
+@pytest.mark.parametrize("task", [CHECK, RAY])
+def test_a_supervisor_that_dies_during_the_launch_is_replaced(world, task):
+    submit = submit_until(world, task)
+    world.kill("supervisor")
+    world.finish(submit)
+    assert (len(trainers(world)), world.tasks_started().count(RAY)) == (1, 1)
+
+
+def test_a_shell_without_the_secret_does_not_launch_the_run_without_it(world, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_first")
+    submit_until(world, CHECK).alive = False
+    world.kill("supervisor")
+    monkeypatch.delenv("HF_TOKEN")
+    assert "export HF_TOKEN" in world.clusterctl("status", "--follow", expect=1).out
+    assert RAY not in world.tasks_started()
+
+
+def test_a_closed_gate_is_a_failed_run_whose_name_is_free(world):
+    world.hosts["gpu-2"].fabric_fault = "slow"
+    world.webhook_status = 500
+    words = job("--exclude=gpu-3", "--json")
+    world.clusterctl(*words, "--on-finish=http://127.0.0.1:9/hook", expect=1)
+    status = world.clusterctl("status", "--json").json
+    assert (status["state"], "the fabric check failed" in status["reason"]) == ("failed", True)
+    assert "never started" in world.clusterctl("resume", expect=2).err
+    world.hosts["gpu-2"].fabric_fault = None
+    assert world.clusterctl(*words).json["state"] == "succeeded"
+    assert {each["state"] for each in world.posted} == {"failed"}
+    assert "there is a run named a" in world.clusterctl(*words, expect=2).err
+
+
+def test_hosts_that_do_not_answer_exit_with_3(world):
+    world.control.online = False
+    refused = world.clusterctl(*job("--json"), expect=3).json
+    assert "cannot reach" in refused["error"]["message"]
+
+
+def test_a_refused_run_leaves_the_users_own_cluster_and_job_alone(world):
+    world.clusterctl("ray", "up")
+    world.script.pause_at = 1
+    world.dstack.run(RAY).program.submit("mine", "python3 mine.py")
+    assert "the job mine is running" in world.clusterctl(*job(), expect=2).err
+    world.script.pause_at = None
+    world.clock.sleep(400)
+    assert len(world.containers()) == 3
+
+
+def test_a_name_that_is_used_again_trains_again_on_the_same_cluster(world):
+    world.clusterctl(*job())
+    world.kill("supervisor")
+    world.clock.sleep(1)
+    shutil.rmtree(home() / "runs/a")
+    for host in world.hosts.values():
+        shutil.rmtree(host.path("/checkpoints/a"), ignore_errors=True)
+    world.clusterctl(*job())
+    assert (len(trainers(world)), world.tasks_started().count(RAY)) == (2, 1)
+
+
+def test_a_spare_that_lacks_the_jobs_path_gets_no_cluster(world):
+    for name in ("gpu-1", "gpu-2"):
+        world.hosts[name].path("/data/rows").mkdir(parents=True)
+    pause_after_step_4(world, "--data=host:/data/rows", "--checkpoint-dir=/shared/checkpoints")
+    world.hosts["gpu-2"].cut_off = True
+    world.until(lambda: "nor on gpu-3" in story(world))
+    assert world.tasks_started().count(RAY) == 1
+    world.hosts["gpu-3"].path("/data/rows").mkdir(parents=True)
+    assert finished(world, repeated=[4])["hosts"] == ["gpu-1", "gpu-3"]
