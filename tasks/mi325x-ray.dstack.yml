@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 4fc627415488036a
-# clusterctl-seal v1 283b99af7b3eb948
+  clusterctl_fit: d85838f1f6f50be6
+# clusterctl-seal v1 b63a9bea14980b66

@@ -36,5 +36,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 33544957f59dd7b5
-# clusterctl-seal v1 e1f53719a921c426
+  clusterctl_fit: 852245910c7aba8b
+# clusterctl-seal v1 c740616b3228a3aa

@@ -8,9 +8,8 @@ from typing import Any
 from orchestrator.commands import follow
 from orchestrator.errors import BadInput
 from orchestrator.models.run import RunRecord, RunSpec
-from orchestrator.planning import placement, training_task
-from orchestrator.provision import allocations, clusters, dstack_server
-from orchestrator.render.tasks import secret_name
+from orchestrator.planning import placement
+from orchestrator.provision import allocations, clusters, dstack_server, run_secrets
 from orchestrator.runs import checkpoints, supervisor_process
 from orchestrator.store import fleets
 from orchestrator.store.home import write_whole
@@ -84,9 +83,6 @@ def _disks(run: RunStore, record: RunRecord) -> Iterator[checkpoints.Disks]:
     with fleets.fleet_lock(fleet.name):
         dstack = dstack_server.connect(fleet.server)
         clusters.require_idle(dstack, fleet, but=run.name)
-        # `fleet down` deletes the secrets.
-        lost = [n for n in record.spec.secrets if dstack.secret(secret_name(fleet.name, n)) is None]
-        for name, value in training_task.secrets_from_shell(lost).items():
-            dstack.set_secret(secret_name(fleet.name, name), value)
+        run_secrets.renew(dstack, record)
         with allocations.allocate(fleet, cluster, where) as allocation:
             yield checkpoints.disks_of(allocation.connections)

@@ -32,11 +32,6 @@ def secrets_from_shell(named: Sequence[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
-def secret_values(names: Sequence[str]) -> dict[str, str]:
-    """Of these alone, whatever else this shell has."""
-    return {name: value for name, value in secrets_from_shell(names).items() if name in names}
-
-
 def choose_image(recipe: Recipe, cluster: ClusterSpec, image: str | None) -> str:
     own = recipe.image_for(cluster.gpu.target)
     if image is None and own is None:

@@ -83,9 +83,7 @@ def _start_or_reuse(
         require_no_job(dstack, fleet)
         dstack_runs.stop(dstack, [state.name], abort=True)
     elif (
-        state
-        and dstack_runs.fits(state, task, image)
-        and _has_secrets(dstack, fleet, state, values)
+        state and dstack_runs.fits(state, task, image) and has_secrets(dstack, fleet, state, values)
     ):
         log.info("reusing the cluster %s", task.name)
         return
@@ -109,7 +107,7 @@ def _wait_until_up(dstack: "Dstack", fleet: Fleet, name: str) -> "TaskState":
     )
 
 
-def _has_secrets(
+def has_secrets(
     dstack: "Dstack", fleet: Fleet, state: "TaskState", values: Mapping[str, str]
 ) -> bool:
     return all(

@@ -220,9 +220,9 @@ def _render(
     }
     named = programs_named([*config["commands"], *variables.values(), *(job or {}).values()])
     scripts = program_files({*node_programs, *named})
-    # Without the job and the secrets, so that the next job can reuse the containers, also from a
-    # shell without HF_TOKEN.
-    config_hash = digest([config, scripts, [host.fingerprint for host in cluster.hosts]])
+    # Without the job, so that the next one can reuse the containers.
+    fingerprints = [host.fingerprint for host in cluster.hosts]
+    config_hash = digest([config, scripts, fingerprints, sorted(secrets)])
     config["env"] |= {
         variable: f"${{{{ secrets.{secret_name(cluster.fleet_name, variable)} }}}}"
         for variable in secrets

@@ -29,7 +29,7 @@ class RunFile(BaseModel, extra="allow"):
 
     def record(self) -> RunRecord:
         """Each part takes its own keys, and passes over the rest."""
-        values = self.model_dump()
+        values = dict(self)
         renamed = {key: values.get(stored) for key, stored in _CLUSTER_KEYS.items()}
         parts = {"spec": values | self.job, "cluster": values | renamed}
         return RunRecord.model_validate(values | parts | {"status": values, "progress": values})

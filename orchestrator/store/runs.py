@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import BadInput, choices_hint
@@ -27,7 +28,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 class RunStore:
     name: str
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return home() / "runs" / self.name
 
@@ -76,7 +77,7 @@ class RunStore:
     def local_checkpoint_dir(self) -> Path:
         return self.folder / "checkpoints"
 
-    @property
+    @cached_property
     def _record_file(self) -> Path:
         return self.folder / "run.json"
 

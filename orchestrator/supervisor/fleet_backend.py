@@ -20,6 +20,7 @@ from orchestrator.provision import (
     dstack_server,
     endpoints,
     preflight,
+    run_secrets,
 )
 from orchestrator.provision.image_check import ImageCheck, cached_image_check, image_check_for
 from orchestrator.render.tasks import training_task_names
@@ -134,7 +135,14 @@ class FleetBackend:
             dstack, where = dstack_server.connect(fleet.server), placement.of_run(record)
             state = dstack_runs.active_training(dstack, fleet.name)
             is_own = state is not None and state.id == record.cluster.id
-            if state and is_own and state.is_up and not restart:
+            secrets = run_secrets.values(dstack, record)
+            may_reuse = is_own and not restart
+            if (
+                state
+                and may_reuse
+                and state.is_up
+                and clusters.has_secrets(dstack, fleet, state, secrets)
+            ):
                 with allocations.allocate(fleet, cluster, where) as allocation:
                     if self._is_whole(allocation, record):
                         return self._continue_on(allocation, record)
@@ -148,7 +156,7 @@ class FleetBackend:
                 # The trainer must be gone before its checkpoints are read.
                 dstack_runs.stop(dstack, training_task_names(fleet.name), abort=True)
                 where = self._without_stuck_hosts(dstack, fleet, record)
-            return Launcher(self._run, dstack, fleet).launch(cluster, where, doubt_fabric)
+            return Launcher(self._run, dstack, fleet).launch(cluster, where, secrets, doubt_fabric)
 
     def _continue_on(
         self, allocation: allocations.Allocation, record: RunRecord

@@ -30,11 +30,9 @@ class Launcher:
         self._checkpoint: Checkpoint | None = None
 
     def launch(
-        self, cluster: ClusterSpec, where: Placement, doubt_fabric: bool
+        self, cluster: ClusterSpec, where: Placement, secrets: dict[str, str], doubt_fabric: bool
     ) -> Checkpoint | None:
         record = self._record
-        # The first supervisor has the environment of `submit`. After that, dstack has the values.
-        secrets = {} if record.has_started else training_task.secret_values(record.spec.secrets)
         with preflight.checked_hosts(
             self._dstack,
             self._fleet,

@@ -51,11 +51,34 @@ def test_a_supervisor_that_dies_during_the_launch_is_replaced(world, task):
 
 def test_a_shell_without_the_secret_does_not_launch_the_run_without_it(world, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_first")
-    submit_until(world, CHECK).alive = False
+    submit = world.start(*job())
+    world.until(lambda: world.control.running("supervisor"))
+    submit.alive = False
     world.kill("supervisor")
     monkeypatch.delenv("HF_TOKEN")
     assert "export HF_TOKEN" in world.clusterctl("status", "--follow", expect=1).out
     assert RAY not in world.tasks_started()
+
+
+def test_a_run_keeps_its_own_secrets_and_gets_no_others(world, monkeypatch):
+    def token():
+        return world.dstack.run(RAY).program.env.get("HF_TOKEN")
+
+    monkeypatch.setenv("HF_TOKEN", "hf_of_a")
+    pause_after_step_4(world)
+    world.clusterctl("stop")
+    for name, value in (("b", "hf_of_b"), ("c", "")):
+        monkeypatch.setenv("HF_TOKEN", value)
+        world.clusterctl(*job("--detach", name=name))
+        assert token() == (value or None)
+        world.clusterctl("stop")
+    for in_shell, expected in (("", "hf_of_a"), ("hf_renewed", "hf_renewed")):
+        monkeypatch.setenv("HF_TOKEN", in_shell)
+        world.clusterctl("resume", "a", "--detach")
+        assert token() == expected
+        world.clusterctl("stop", "a")
+    world.clusterctl("fleet", "down")
+    assert world.dstack.secrets == {}
 
 
 def test_a_closed_gate_is_a_failed_run_whose_name_is_free(world):
