@@ -110,10 +110,11 @@ def test_without_the_preload_the_fall_back_to_tcp_fails(lab):
 
 @pytest.mark.thorough
 def test_a_prebuilt_binary_is_used_with_no_build(lab):
-    builds = (lab.host_folder("gpu-1") / "log/rccl-builds").read_text()
+    (log := lab.host_folder("gpu-1") / "log/rccl-builds").touch()
+    builds = log.read_text()
     words = ["--image=lab/rccl:1", "--binary=/opt/lab/image/rccl-tests/all_reduce_perf.py"]
     assert lab.clusterctl("rccl-check", *words, "--json").json["verdict"] == "pass"
-    assert (lab.host_folder("gpu-1") / "log/rccl-builds").read_text() == builds
+    assert log.read_text() == builds
 
 
 def test_the_plugin_gives_a_plain_task_each_hosts_settings_and_rejects_a_hopeless_one(lab):

@@ -110,6 +110,7 @@ def test_a_changed_host_key_is_refused(lab):
 
 
 def test_what_dstack_needs_of_a_host_is_checked_first(lab):
+    shutil.rmtree(lab.work / "fleets", ignore_errors=True)
     lab.ssh("gpu-2", "echo 'echo welcome' >/root/.bashrc; mv /usr/local/bin/docker /root/")
     try:
         err = lab.clusterctl("fleet", "up", "gpu-1", "gpu-2", expect=1).err

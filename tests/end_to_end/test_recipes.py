@@ -103,6 +103,7 @@ def test_a_command_of_ones_own_also_runs_with_plain_dstack(lab):
         "command": ["python3", "show.py", "$HOME ${{ x }}"],
     }
     (lab.work / "own.yml").write_text(json.dumps(recipe))
+    lab.clusterctl("submit", "./own.yml", *UNCHECKED, "--", "an-earlier-job")
     done = lab.clusterctl("submit", "./own.yml", *UNCHECKED)
     assert "reusing the cluster" in done.err
     expected = {"rank 0 of 2 =bnxt_re0 shipped", "rank 1 of 2 =rocep1 shipped"}

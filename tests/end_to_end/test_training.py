@@ -58,7 +58,47 @@ def trained(lab):
         "processes": processes,
         "detached": (submit.returncode, *detached),
         "again": Result(again.returncode, *output),
+        **look_at_the_cluster(lab),
     }
+
+
+def look_at_the_cluster(lab):
+    """Now, since other fixtures go on to use it and to take it down."""
+
+    def on_each(command):
+        return {name: lab.ssh(name, command).stdout for name in lab.machines}
+
+    limits = "prlimit --nofile --noheadings --output SOFT,HARD --pid "
+    init = "$(docker inspect --format '{{.State.Pid}}' $(docker ps --quiet))"
+    status = "curl --silent --output /dev/null --write-out '%{http_code}' "
+    page = lab.clusterctl("ui", "--json").json["metrics"]
+    return {
+        "runs": lab.clusterctl("runs", "--json").json["runs"],
+        "log": lab.clusterctl("logs").out,
+        "task_log": lab.clusterctl("dstack", "logs", "amd-fleet-ray").out,
+        "page": (page, lab.run("curl", "--silent", "--fail", page).returncode),
+        "raylet_env": on_each("tr '\\0' '\\n' </proc/$(pgrep -x raylet)/environ"),
+        "init_limits": on_each(limits + init),
+        "raylet_limits": on_each(limits + "$(pgrep -x raylet)"),
+        "shm_devices": on_each(f"stat --format %d /dev/shm /proc/{init}/root/dev/shm"),
+        "on_loopback": on_each(status + "http://127.0.0.1:8265/api/jobs/"),
+        "from_outside": [
+            lab.run("curl", "--silent", f"http://{address}:8265").returncode
+            for address in lab.addresses.values()
+        ],
+    }
+
+
+@pytest.fixture(scope="module")
+def next_jobs(lab, trained):
+    """Two that fail. After the first, the image check is no longer taken as passed."""
+    words = ["submit", "ppo-gsm8k", "--model=tiny-model", "--data=problems.jsonl"]
+    words += cpu_arguments("ppo-gsm8k", 2)
+    options = {"expect": 1, "env": {"HF_TOKEN": SECRET}}
+    of_another_release = "critic.model.fsdp_config.param_offload=False"
+    unknown_key = lab.clusterctl(*words, of_another_release, **options)
+    with lab.fault("gpu-2", "image-provider"):
+        return {"unknown_key": unknown_key, "tcp": lab.clusterctl(*words, "--json", **options).json}
 
 
 def test_the_gate_reuses_the_pass(trained):
@@ -76,7 +116,7 @@ def test_ctrl_c_detaches_and_the_same_command_follows_the_run_to_its_end(lab, tr
         *("first", "succeeded", 4, 2)
     ]
     assert "step 4/4  reward" in trained["again"].err
-    assert [run["name"] for run in lab.clusterctl("runs", "--json").json["runs"]] == ["first"]
+    assert [run["name"] for run in trained["runs"]] == ["first"]
 
 
 def test_each_host_trained_and_saved_its_shard(lab, trained):
@@ -91,13 +131,13 @@ def test_each_host_trained_and_saved_its_shard(lab, trained):
 
 def test_the_prompts_were_real_gsm8k(lab, trained):
     shared("data/gsm8k")
-    assert "dataset len: 7473" in lab.clusterctl("logs").out
+    assert "dataset len: 7473" in trained["log"]
 
 
 def test_the_killed_trainer_continued_from_per_host_disks_with_its_driver_moved(lab, trained):
     assert "on each host's own disk" in trained["progress"]
     assert "training has continued from step 2" in trained["again"].err
-    _, _, second = lab.clusterctl("logs").out.partition("---- clusterctl: attempt 2")
+    _, _, second = trained["log"].partition("---- clusterctl: attempt 2")
     assert re.findall(r" step:(\d) - ", second) == ["3", "4"]
     assert "No dataloader state" not in second
     # Only the driver writes this file, and pruning has left one folder on each host.
@@ -111,14 +151,13 @@ def test_the_killed_trainer_continued_from_per_host_disks_with_its_driver_moved(
 
 
 def test_ui_gives_the_metrics_page(lab, trained):
-    urls = lab.clusterctl("ui", "--json").json
-    assert urls["metrics"].startswith("http://127.0.0.1:3000/projects/main/runs/")
-    assert lab.run("curl", "--silent", "--fail", urls["metrics"]).returncode == 0
+    page, status = trained["page"]
+    assert (page.startswith("http://127.0.0.1:3000/projects/main/runs/"), status) == (True, 0)
 
 
 def test_ray_workers_have_their_own_hosts_settings_and_the_secret(lab, trained):
     for name, machine in lab.machines.items():
-        raylet = lab.ssh(name, "tr '\\0' '\\n' </proc/$(pgrep -x raylet)/environ").stdout
+        raylet = trained["raylet_env"][name]
         env = dict(line.split("=", 1) for line in raylet.splitlines() if "=" in line)
         assert env["NCCL_IB_HCA"] == f"={machine.rails[0]}"
         assert env["NCCL_SOCKET_IFNAME"] == machine.front_end
@@ -130,37 +169,25 @@ def test_ray_workers_have_their_own_hosts_settings_and_the_secret(lab, trained):
 
 def test_ray_has_the_hard_limit_on_open_files_and_the_hosts_shared_memory(lab, trained):
     for name in lab.machines:
-        ask = "prlimit --nofile --noheadings --output SOFT,HARD --pid "
-        init = "$(docker inspect --format '{{.State.Pid}}' $(docker ps --quiet))"
-        soft, hard = lab.ssh(name, ask + init).stdout.split()
-        assert (soft, lab.ssh(name, ask + "$(pgrep -x raylet)").stdout.split()) == (
-            "1024",
-            [hard] * 2,
-        )
-        devices = lab.ssh(
-            name, f"stat --format %d /dev/shm /proc/{init}/root/dev/shm"
-        ).stdout.split()
+        soft, hard = trained["init_limits"][name].split()
+        assert (soft, trained["raylet_limits"][name].split()) == ("1024", [hard] * 2)
+        devices = trained["shm_devices"][name].split()
         assert devices == [devices[0]] * 2
 
 
 def test_the_secret_is_in_no_file_log_or_command_line(lab, trained):
     assert SECRET not in "".join([*trained["processes"], trained["progress"]])
     assert lab.run("grep", "-rl", SECRET, lab.work, lab.home).stdout == ""
-    assert SECRET not in lab.clusterctl("dstack", "logs", "amd-fleet-ray").out
+    assert SECRET not in trained["task_log"]
 
 
 def test_the_dashboard_is_on_loopback_and_wants_the_token(lab, trained):
-    ask = "curl --silent --output /dev/null --write-out '%{http_code}' "
-    codes = [lab.ssh(name, ask + "http://127.0.0.1:8265/api/jobs/").stdout for name in lab.machines]
-    assert sorted(codes) == ["000", "401"]
-    for address in lab.addresses.values():
-        assert lab.run("curl", "--silent", f"http://{address}:8265").returncode == 7
+    assert sorted(trained["on_loopback"].values()) == ["000", "401"]
+    assert trained["from_outside"] == [7, 7]
 
 
-def test_a_key_that_the_images_verl_lacks_stops_the_job_on_the_reused_cluster(lab, trained):
-    words = ["submit", "ppo-gsm8k", "--model=tiny-model", "--data=problems.jsonl"]
-    of_another_release = "critic.model.fsdp_config.param_offload=False"
-    refused = lab.clusterctl(*words, *cpu_arguments("ppo-gsm8k", 2), of_another_release, expect=1)
+def test_a_key_that_the_images_verl_lacks_stops_the_job_on_the_reused_cluster(next_jobs):
+    refused = next_jobs["unknown_key"]
     assert "reusing the cluster" in refused.err
     assert "verl 0.9.1 in this image refuses the command" in refused.out
 
@@ -169,26 +196,22 @@ def test_the_training_image_was_proved(trained):
     assert "an all-reduce in the training image is correct over gloo" in trained["progress"]
 
 
-def test_a_training_image_that_falls_back_to_tcp_stops_the_job(lab, trained):
-    words = ["submit", "ppo-gsm8k", "--model=tiny-model", "--data=problems.jsonl", "--json"]
-    with lab.fault("gpu-2", "image-provider"):
-        result = lab.clusterctl(*words, *cpu_arguments("ppo-gsm8k", 2), expect=1).json
+def test_a_training_image_that_falls_back_to_tcp_stops_the_job(next_jobs):
+    result = next_jobs["tcp"]
     assert "no usable RDMA device on gpu-2" in result["reason"]
     causes = [each["category"] for each in result["findings"]]
     assert causes == ["socket-fallback", "verbs-abi-mismatch"]
 
 
 def test_a_real_verl_log_has_no_finding_and_hides_no_corpus_case(lab, trained):
-    log = (
-        lab.clusterctl("logs", "first").out.partition("attempt 2 ----")[2].splitlines(keepends=True)
-    )
+    log = trained["log"].partition("attempt 2 ----")[2].splitlines(keepends=True)
     assert categories("".join(log)) == []
     for text, category in corpus_cases():
         for at in (len(log) // 2, len(log) - 3):
             assert categories("".join([*log[:at], text, "\n", *log[at:]]))[0] == category
 
 
-def test_fleet_down_spares_a_running_job_unless_forced_and_then_leaves_nothing(lab, trained):
+def test_fleet_down_spares_a_running_job_unless_forced_and_then_leaves_nothing(lab, next_jobs):
     lab.clusterctl(*SLEEP, sys.executable, "-c", "import time; time.sleep(600)")
     status = lab.clusterctl("ray", "status", "--json").json
     assert (status["gpus"], status["jobs"], status["token_auth"]) == (2, ["own"], True)
