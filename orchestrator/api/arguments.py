@@ -63,6 +63,20 @@ def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     return call
 
 
+def adopting(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """As `checked`, and first gives each run that has lost its supervisor a new one."""
+    from orchestrator.runs.supervisor_process import adopt_orphans
+
+    inner = checked(function)
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        adopt_orphans()
+        return inner(*args, **kwargs)
+
+    return call
+
+
 def _problems(function: str, error: pydantic.ValidationError) -> list[Problem]:
     problems: dict[str, Problem] = {}
     for found in error.errors():
@@ -82,6 +96,11 @@ def placement(options: PlacementOptions, checkpoint_dir: str | None = None) -> P
         env=check_env(dict(options.get("env") or {})),
         exclude=host_names(options.get("exclude")),
     )
+
+
+def location(given: str | Path | None) -> str | None:
+    """A Path is never taken for the name of a recipe or of a hub model."""
+    return str(given.absolute()) if isinstance(given, Path) else given
 
 
 def host_names(words: Sequence[str] | None) -> list[str]:

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 from typing_extensions import Unpack
 
 from orchestrator.api import arguments
-from orchestrator.api.arguments import PlacementOptions, checked
+from orchestrator.api.arguments import PlacementOptions, adopting, checked
 from orchestrator.api.logs import open_log
 from orchestrator.commands import rccl_check as command
 from orchestrator.errors import BadInput, refuse_together
@@ -35,7 +35,7 @@ class RcclCheckOptions(PlacementOptions, total=False):
     force: bool
 
 
-@checked
+@adopting
 def rccl_check(**options: Unpack[RcclCheckOptions]) -> CheckReport:
     """Measures all_reduce over every GPU, or judges a saved log. A bad verdict raises nothing."""
     settings, where = _settings(options), arguments.placement(options)

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 from typing_extensions import TypedDict, Unpack
 
-from orchestrator.api.arguments import checked
+from orchestrator.api.arguments import adopting, checked
 from orchestrator.commands import doctor as doctor_command
 from orchestrator.commands import fleet as command
 from orchestrator.commands.doctor import Examination
@@ -63,7 +63,7 @@ class FleetStatus:
         )
 
 
-@checked
+@adopting
 def doctor(
     hosts: Sequence[str] = (),
     *,
@@ -81,7 +81,7 @@ def doctor(
     return doctor_command.of_fleet(require_fleet(fleet))
 
 
-@checked
+@adopting
 def fleet_up(hosts: Sequence[str] = (), **options: Unpack[FleetOptions]) -> FleetStatus:
     """Inspects the hosts, writes the fleet's YAML and applies it."""
     fleet = command.up(_request(hosts, options))
@@ -94,13 +94,13 @@ def plan_fleet(hosts: Sequence[str] = (), **options: Unpack[FleetOptions]) -> di
     return sealed(command.dry_run(_request(hosts, options)))
 
 
-@checked
+@adopting
 def fleet_status(fleet: str | None = None) -> FleetStatus:
     found = require_fleet(fleet)
     return FleetStatus(found, command.host_states(found))
 
 
-@checked
+@adopting
 def fleet_down(fleet: str | None = None, *, force: bool = False) -> Fleet | None:
     """Stops all that clusterctl started. Returns the fleet, if there was one."""
     found = find_fleet(fleet)

@@ -69,13 +69,13 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
     )
     return Submission(
         policy=Policy(**arguments.policy(options)),
-        recipe=load_recipe(str(_text(recipe))),
+        recipe=load_recipe(str(arguments.location(recipe))),
         overrides=list(overrides),
         name=options.get("name"),
-        where=arguments.placement(options, _text(options.get("checkpoint_dir"))),
+        where=arguments.placement(options, arguments.location(options.get("checkpoint_dir"))),
         image=options.get("image"),
-        model=_text(options.get("model")),
-        data=_text(options.get("data")),
+        model=arguments.location(options.get("model")),
+        data=arguments.location(options.get("data")),
         secrets=options.get("secret") or [],
         gate=None if options.get("skip_check") else gate,
         on_finish=arguments.webhook_url(options),
@@ -83,8 +83,3 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
         local=options.get("local", False),
         force=options.get("force", False),
     )
-
-
-def _text(location: str | Path | None) -> str | None:
-    """A Path is never taken for the name of a recipe or of a hub model."""
-    return str(location.absolute()) if isinstance(location, Path) else location

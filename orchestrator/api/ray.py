@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from typing_extensions import Unpack
 
 from orchestrator.api import arguments
-from orchestrator.api.arguments import PlacementOptions, checked
+from orchestrator.api.arguments import PlacementOptions, adopting, checked
 from orchestrator.commands import ray as command
 from orchestrator.commands.ray import RayStatus
 from orchestrator.models.recipe import load_recipe
@@ -25,12 +26,12 @@ class RayOptions(PlacementOptions, total=False):
     force: bool
 
 
-@checked
-def ray_up(recipe: str = "ppo-gsm8k", **options: Unpack[RayOptions]) -> RayStatus:
+@adopting
+def ray_up(recipe: str | Path = "ppo-gsm8k", **options: Unpack[RayOptions]) -> RayStatus:
     """Starts Ray on the fleet, with the recipe's image and variables."""
     return command.up(
         arguments.placement(options, options.get("checkpoint_dir")),
-        load_recipe(recipe),
+        load_recipe(str(arguments.location(recipe))),
         options.get("image"),
         options.get("secret") or [],
         force=options.get("force", False),
@@ -39,19 +40,21 @@ def ray_up(recipe: str = "ppo-gsm8k", **options: Unpack[RayOptions]) -> RayStatu
 
 
 @checked
-def plan_ray(recipe: str = "ppo-gsm8k", **options: Unpack[RayOptions]) -> dict[str, str]:
+def plan_ray(recipe: str | Path = "ppo-gsm8k", **options: Unpack[RayOptions]) -> dict[str, str]:
     """The files that `ray_up` would apply, by path."""
     where = arguments.placement(options, options.get("checkpoint_dir"))
     image, secrets = options.get("image"), options.get("secret") or []
-    return sealed(training_task.dry_run(where, load_recipe(recipe), image, secrets))
+    return sealed(
+        training_task.dry_run(where, load_recipe(str(arguments.location(recipe))), image, secrets)
+    )
 
 
-@checked
+@adopting
 def ray_status(fleet: str | None = None) -> RayStatus:
     return command.status(require_fleet(fleet))
 
 
-@checked
+@adopting
 def ray_down(fleet: str | None = None, *, force: bool = False) -> RayStatus:
     command.down(require_fleet(fleet), force)
     return RayStatus("down")

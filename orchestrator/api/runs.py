@@ -8,14 +8,14 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from orchestrator.api import arguments
-from orchestrator.api.arguments import PolicyOptions, checked
+from orchestrator.api.arguments import PolicyOptions, adopting, checked
 from orchestrator.api.logs import StepMetrics, select_metrics
 from orchestrator.api.plans import SubmitOptions, submission
 from orchestrator.commands import follow, metrics, resume, ui
 from orchestrator.commands import submit as submit_command
 from orchestrator.commands.follow import Follower
 from orchestrator.diagnosis.causes import Diagnosis
-from orchestrator.errors import ClusterctlError
+from orchestrator.errors import BadInput, ClusterctlError
 from orchestrator.models.framework import Step
 from orchestrator.models.gpus import GpuUse
 from orchestrator.models.run import RunRecord, RunSummary
@@ -40,6 +40,7 @@ class Run:
         self._follower, self._store = follower, follower.run
         self.name = follower.run.name
         self.log_file = follower.run.log_file
+        self._created = follower.run.read().created
 
     def __repr__(self) -> str:
         return f"Run({self.name!r})"
@@ -50,7 +51,9 @@ class Run:
     @checked
     def wait(self, timeout: float | None = None) -> RunSummary:
         """Until the run has ended, however it ends. Raises TimeoutError after `timeout` seconds."""
-        record = self._follower.until(follow.has_ended, timeout)
+        self.record(adopt=False)
+        supervisor_process.adopt(self._store)
+        record = self._own(self._follower.until(follow.has_ended, timeout))
         if not record.is_over:
             raise TimeoutError(f"{self.name} is still {record.status.state}")
         return record.summary()
@@ -86,6 +89,8 @@ class Run:
 
     def stop(self) -> RunSummary:
         """Returns once the job has stopped. Checkpoints stay."""
+        self.record(adopt=False)
+        supervisor_process.adopt(self._store)
         return follow.stop(self._store).summary()
 
     @checked
@@ -99,6 +104,7 @@ class Run:
         """Continues a failed or stopped run from its newest complete checkpoint."""
         policy, url = arguments.policy(options), arguments.webhook_url(options)
         excluded = arguments.host_names(exclude)
+        self.record()
         self._follower = Follower(self._store)
         self._follower.skip_old_logs()
         resume.resume(self._store, nodes, excluded, policy, url)
@@ -106,7 +112,15 @@ class Run:
     # The rest serves the command line's display, and may change between releases.
 
     def record(self, *, adopt: bool = True) -> RunRecord:
-        return supervisor_process.current(self._store) if adopt else self._store.read()
+        return self._own(supervisor_process.current(self._store) if adopt else self._store.read())
+
+    def _own(self, record: RunRecord) -> RunRecord:
+        if record.created != self._created:
+            raise BadInput(
+                f"this {self.name} never started, and a later run has taken its name",
+                f"clusterctl.get({self.name!r})",
+            )
+        return record
 
     def follow(
         self, *, detach: bool = False, show_line: Callable[[str], None] | None = None
@@ -133,7 +147,7 @@ class Run:
         return ui.ray_token(record) if ray else ui.dstack_token(record)
 
 
-@checked
+@adopting
 def submit(
     recipe: str | Path, overrides: Sequence[str] = (), **options: Unpack[SubmitOptions]
 ) -> Run:
@@ -141,14 +155,21 @@ def submit(
     return Run(submit_command.submit(submission(recipe, overrides, options)))
 
 
-@checked
+@adopting
 def get(name: str | None = None) -> Run:
     """With no name, the newest run."""
-    store = find_run(name)
-    store.read()
-    return Run(Follower(store))
+    return Run(Follower(find_run(name)))
 
 
+def to_resume(name: str | None) -> Run:
+    """With no name, the newest that has something to continue."""
+    newest = get(name)
+    if name is not None:
+        return newest
+    return next((run for run in runs() if run.record(adopt=False).has_started), newest)
+
+
+@adopting
 def runs() -> list[Run]:
     """Newest first."""
     return [Run(Follower(RunStore(record.name))) for record in reversed(all_runs())]

@@ -133,9 +133,9 @@ def resume(
     json: options.Json = False,
 ) -> None:
     """Continue a failed or stopped run from its newest complete checkpoint."""
-    from orchestrator.api.runs import get
+    from orchestrator.api.runs import to_resume
 
-    run = get(name)
+    run = to_resume(name)
     run.resume(
         nodes=nodes,
         exclude=exclude,

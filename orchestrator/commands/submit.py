@@ -2,11 +2,9 @@
 
 import importlib.util
 import logging
-import os
 import shutil
 from pathlib import Path
 
-from orchestrator.clients.processes import identify
 from orchestrator.commands.follow import Follower
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
@@ -40,10 +38,7 @@ def submit(submission: Submission) -> Follower:
         else:
             _check_local_folder(plan)
         generated.write_generated(files, submission.force)
-        _store(plan)
-        follower = Follower(plan.run)
-        supervisor_process.start_first(plan.run)
-    return follower
+        return _start(plan)
 
 
 def _require_local_modules(framework_name: str) -> None:
@@ -77,12 +72,15 @@ def _check_local_folder(plan: Plan) -> None:
     checkpoints.warn_of_risks(plan.launch, keep, {"this machine": free}, disks_sharing=1)
 
 
-def _store(plan: Plan) -> None:
+def _start(plan: Plan) -> Follower:
     run, submission = plan.run, plan.submission
     if run.exists():
         supervisor_process.dismiss(run)
-    # No other command may adopt the run meanwhile: its shell may lack this one's secrets.
-    status = RunStatus(supervisor=identify(os.getpid()))
-    run.create(RunRecord(name=run.name, spec=plan.spec, policy=submission.policy, status=status))
-    if submission.on_finish:
-        write_whole(run.webhook_file, submission.on_finish)
+    with supervisor_process.first_start(run) as supervisor:
+        status = RunStatus(supervisor=supervisor)
+        run.create(
+            RunRecord(name=run.name, spec=plan.spec, policy=submission.policy, status=status)
+        )
+        if submission.on_finish:
+            write_whole(run.webhook_file, submission.on_finish)
+        return Follower(run)

@@ -131,10 +131,13 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
 
     def refuse_unread_keys(self, read: Collection[str]) -> None:
         """`read` are those of `FRAMEWORK_KEYS` that this recipe's framework acts on."""
+        names = {key: f"`{key}`" for key in FRAMEWORK_KEYS} | {
+            "max_rows": "`max_rows` or `most_rows`"
+        }
         problems = [
             Problem(
-                f"the recipe {self.name} sets `{key}`, which {self.framework} does not read",
-                f"remove `{key}`; 'Your own recipe' in docs/recipes.md says which trainer takes it",
+                f"the recipe {self.name} sets {names[key]}, which {self.framework} does not read",
+                "remove it; 'Your own recipe' in docs/recipes.md says which trainer takes it",
             )
             for key in FRAMEWORK_KEYS
             if key not in {*read, *self._foreign_keys}

@@ -278,9 +278,9 @@ class RunRecord(BaseModel):
     def attempts(self) -> int:
         return max(len(self.status.history), 1)
 
-    def claim_cluster(self) -> None:
-        """Until it has an id, whatever cluster this run begins to start is its own to release."""
-        self.cluster.id, self.status.released = None, False
+    def claim_cluster(self, cluster_id: str | None = None) -> None:
+        """The run must release it. With no id, that is whichever cluster it is about to start."""
+        self.cluster.id, self.status.released = cluster_id, False
 
     def summary(self) -> RunSummary:
         parts = (self, self.spec, self.status, self.progress, self.cluster)

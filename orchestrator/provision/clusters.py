@@ -48,15 +48,18 @@ def ready(
     image: ReadyImage,
     values: Mapping[str, str],
     force: bool,
-    for_run: str | None = None,
+    owner: RunStore | None = None,
 ) -> Iterator[tuple["TaskState", Jobs]]:
-    """A cluster that fits, with all its nodes and GPUs joined, and the way to its dashboard."""
+    """A cluster that fits, with all its nodes and GPUs joined, and the way to its dashboard.
+
+    `owner` is the run that has to release a cluster that is started here.
+    """
     generated.write_generated(task.files, force)
     with contextlib.ExitStack() as way_in:
 
         def attempt() -> tuple["TaskState", Jobs]:
             way_in.close()
-            _start_or_reuse(dstack, fleet, cluster, task, image, values, for_run)
+            _start_or_reuse(dstack, fleet, cluster, task, image, values, owner)
             state = _wait_until_up(dstack, fleet, task.name)
             jobs = way_in.enter_context(endpoints.endpoint_for(dstack, fleet, state).opened())
             _wait_for_nodes(dstack, fleet, cluster, task.name, jobs)
@@ -75,8 +78,9 @@ def _start_or_reuse(
     task: Task,
     image: ReadyImage,
     values: Mapping[str, str],
-    for_run: str | None,
+    owner: RunStore | None,
 ) -> None:
+    for_run = owner.name if owner else None
     state = dstack_runs.active_training(dstack, fleet.name)
     if state and (gone := containers.lost(state, fleet.hosts)):
         log.info("the last cluster's container is gone from %s, so it is replaced", ", ".join(gone))
@@ -91,6 +95,11 @@ def _start_or_reuse(
         log.info("the running cluster has other settings, so it is replaced")
         require_idle(dstack, fleet, but=for_run)
         dstack_runs.stop(dstack, [state.name])
+    # A run that waits for a host has no cluster, and would stop this one as its own.
+    require_no_run(fleet, but=for_run)
+    if owner:
+        with owner.editing() as record:
+            record.claim_cluster()
     for name, value in {**values, RAY_TOKEN: secrets.token_hex()}.items():
         dstack.set_secret(secret_name(fleet.name, name), value)
     dstack_runs.start(dstack, task, image, cluster)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.clients.processes import end_process, identify, is_alive, start_detached
@@ -16,24 +17,32 @@ from orchestrator.util.polling import Wait
 log = logging.getLogger(__name__)
 _FIRST_LOOK_SECONDS, _LEAVING_SECONDS, _RELEASE_SECONDS = 40, 30, 120
 # Those that this process has started. Each is on record only once it has looked at its job.
-_adopters: dict[Path, ProcessId] = {}
+_started: dict[Path, ProcessId] = {}
 
 
-def start(run: RunStore) -> int:
+def start(run: RunStore) -> ProcessId:
     """Harmless when there is one already: the second finds the run's lock taken, and leaves."""
     command = [sys.executable, "-m", "orchestrator.supervisor", run.name]
     env = {**os.environ, "CLUSTERCTL_HOME": str(home())}
-    return start_detached(command, env, run.supervisor_log_file)
+    _started[run.folder] = identify(start_detached(command, env, run.supervisor_log_file))
+    return _started[run.folder]
 
 
-def start_first(run: RunStore) -> None:
-    """A new run's supervisor is on record before it has loaded, so nobody starts another."""
-    supervisor = None
+@contextlib.contextmanager
+def first_start(run: RunStore) -> Iterator[ProcessId]:
+    """Gives this process's id, to stand in the new record until its supervisor's replaces it.
+
+    So no other command adopts the run meanwhile, from a shell that may lack its secrets.
+    """
+    own, supervisor = identify(os.getpid()), None
     try:
-        supervisor = identify(start(run))
+        yield own
+        supervisor = start(run)
     finally:
-        with run.editing() as record:
-            record.status.supervisor = supervisor
+        if run.exists():
+            with run.editing() as record:
+                if record.status.supervisor == own:
+                    record.status.supervisor = supervisor
 
 
 def dismiss(run: RunStore) -> None:
@@ -53,24 +62,24 @@ def is_orphan(record: RunRecord) -> bool:
     return record.needs_supervisor and not is_alive(record.status.supervisor)
 
 
-def _adopt(run: RunStore) -> None:
+def adopt(run: RunStore) -> None:
     record = run.read()
-    if is_orphan(record) and not is_alive(_adopters.get(run.folder)):
+    if is_orphan(record) and not is_alive(_started.get(run.folder)):
         if record.status.supervisor and not record.is_over:
             log.info("%s had lost its supervisor; adopting it", run.name)
-        _adopters[run.folder] = identify(start(run))
+        start(run)
 
 
 def adopt_orphans() -> None:
     for run in map(RunStore, run_names()):
         # A damaged record must not stop commands that have nothing to do with it.
         with contextlib.suppress(BadInput, OSError):
-            _adopt(run)
+            adopt(run)
 
 
 def current(run: RunStore) -> RunRecord:
     """The record, once a supervisor that has just adopted the run has looked at the job."""
-    _adopt(run)
+    adopt(run)
     for _ in Wait(_FIRST_LOOK_SECONDS, interval=0.1):
         record = run.read()
         if record.is_over or not is_orphan(record):

@@ -10,7 +10,7 @@ from orchestrator.clients.jobs.base import Jobs
 from orchestrator.errors import ClusterctlError, Unreachable
 from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
-from orchestrator.models.run import RunRecord
+from orchestrator.models.run import RunRecord, now
 from orchestrator.planning import placement
 from orchestrator.provision import (
     allocations,
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _MAX_UNANSWERED = 6
+_REQUEST_SECONDS = 20
 _SILENT_SECONDS, _REFUSING_SECONDS = 180, 15
 
 
@@ -202,9 +203,11 @@ class FleetBackend:
                 return True
             dstack = dstack_server.connect(fleet.server)
             state = dstack_runs.active_training(dstack, fleet.name)
-            if state is None or record.cluster.id not in (None, state.id):
+            if state is None:
+                return not _may_still_appear(record)
+            if record.cluster.id not in (None, state.id):
                 return True
-            if record.has_started and self._has_other_jobs(dstack, fleet, record):
+            if self._has_other_jobs(dstack, fleet, record):
                 return False
             dstack_runs.stop(
                 dstack, [state.name], abort=self._unanswered > 0 or not record.has_started
@@ -218,11 +221,18 @@ class FleetBackend:
         except Unreachable:
             # A cluster that never answers again must not keep the GPUs for good.
             self._unanswered += 1
-            if self._unanswered < _MAX_UNANSWERED:
+            if record.has_started and self._unanswered < _MAX_UNANSWERED:
                 raise
             return False
         self._unanswered = 0
         return bool(set(running) - {attempt.job_id for attempt in record.status.history})
+
+
+def _may_still_appear(record: RunRecord) -> bool:
+    """A stop breaks into the request that starts a task, and dstack carries it out all the same."""
+    since_end = (now() - (record.status.ended or now())).total_seconds()
+    was_cut_short = record.status.stop_requested and _is_starting_cluster(record)
+    return was_cut_short and since_end < _REQUEST_SECONDS
 
 
 def _is_starting_cluster(record: RunRecord) -> bool:

@@ -1,5 +1,6 @@
 """Why a run got no cluster. The supervisor saves the error, and `submit` raises it again."""
 
+import traceback
 from typing import Literal
 
 from pydantic import BaseModel
@@ -20,6 +21,15 @@ class _Saved(BaseModel, ser_json_inf_nan="constants"):
     problems: list[Problem]
     log: str
     check: CheckReport | None
+
+
+def explain(run: RunStore, error: Exception) -> ClusterctlError:
+    if isinstance(error, ClusterctlError):
+        return error
+    if isinstance(error, OSError) and error.filename is not None:
+        return BadInput.from_os_error(error)
+    traceback.print_exception(error)
+    return Failed(f"the launch crashed: {error!r}", f"see {run.supervisor_log_file}")
 
 
 def save(run: RunStore, error: ClusterctlError) -> None:

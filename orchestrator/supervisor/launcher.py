@@ -99,13 +99,12 @@ class Launcher:
         task = training_task.task_for(cluster, self._record.spec)
         image = images.provide(dstack, cluster.hosts, task, pinned)
         with self._run.editing() as record:
-            record.claim_cluster()
             record.cluster.image_digests = pinned or list(image.digests)
-        clusters.cancel_releases(self._fleet, but=self._run.name)
         ready = clusters.ready(
-            dstack, self._fleet, cluster, task, image, secrets, force=True, for_run=self._run.name
+            dstack, self._fleet, cluster, task, image, secrets, force=True, owner=self._run
         )
         with ready as (state, _), self._run.editing() as record:
-            record.cluster.id = state.id
+            record.claim_cluster(state.id)
             record.cluster.hosts = [host.name for host in cluster.hosts]
             record.cluster.metrics_url = dstack.metrics_url(state)
+        clusters.cancel_releases(self._fleet, but=self._run.name)

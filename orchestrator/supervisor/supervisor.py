@@ -175,11 +175,14 @@ class Supervisor:
             return None  # the supervisor before this one got that far
         try:
             return self._backend.provision(restart=False, doubt_fabric=False)
-        except ClusterctlError as error:
+        except FatalError:
+            raise
+        except Exception as raised:  # a supervisor that tried again for ever would hold the GPUs
+            error = launch_error.explain(self._run, raised)
             if not record.spec.is_local:
                 launch_error.save(self._run, error)
             fix = f"\n  fix: {error.hint}" if error.hint else ""
-            raise FatalError(f"{error}{fix}") from error
+            raise FatalError(f"{error}{fix}") from raised
 
     def _recover(self, record: RunRecord) -> Checkpoint | None:
         """The cheapest way first: the live cluster, a new one, a spare, or the host's return."""

@@ -1,11 +1,13 @@
 """`import clusterctl`, as a notebook uses it."""
 
+import contextlib
 import re
 from pathlib import Path
 
 import pytest
 
 import clusterctl
+from orchestrator.commands import submit
 from tests.conftest import CHECKOUT
 from tests.simulated.conftest import JOB, STEPS, trainers
 
@@ -50,6 +52,48 @@ def test_asking_for_a_status_adopts_a_run(world):
 
     in_a_process(world, script)
     assert len(trainers(world)) == 1
+
+
+def test_short_waits_and_other_calls_adopt_a_run_too(world):
+    def script():
+        run = clusterctl.submit(JOB[0], OVERRIDES, idle_timeout=30, **OPTIONS)
+        world.until(lambda: trainers(world))
+        world.kill("supervisor")
+        for _ in range(30):
+            with contextlib.suppress(TimeoutError):
+                run.wait(timeout=3)
+                break
+        assert world.record(run.name)["state"] == "succeeded"
+        world.kill("supervisor")
+        clusterctl.fleet_status()
+        world.until(lambda: not world.containers(), 60)
+
+    in_a_process(world, script)
+
+
+def test_an_interrupted_submit_leaves_a_run_that_can_be_stopped(world, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def script():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(submit, "write_whole", interrupt)
+            clusterctl.submit(JOB[0], OVERRIDES, on_finish="http://127.0.0.1:9/", **OPTIONS)
+        assert clusterctl.get().stop().state == "stopped"
+
+    in_a_process(world, script)
+
+
+def test_a_handle_does_not_report_a_later_run_of_its_name(world):
+    def script():
+        refused = clusterctl.submit(JOB[0], OVERRIDES, name="a", **OPTIONS | {"data": "host:/none"})
+        assert refused.wait().state == "failed"
+        clusterctl.submit(JOB[0], OVERRIDES, name="a", **OPTIONS)
+        for call in (refused.status, refused.wait, refused.stop):
+            with pytest.raises(clusterctl.BadInput, match="a later run has taken its name"):
+                call()
+
+    in_a_process(world, script)
 
 
 @pytest.mark.parametrize("call", [clusterctl.plan, clusterctl.submit])

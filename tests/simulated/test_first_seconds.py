@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
+from orchestrator.provision import images
 from orchestrator.store.home import home
+from tests.fake.dstack_server import FakeDstack
 from tests.simulated.conftest import finished, job, pause_after_step_4, story, trainers
 
 CHECK, RAY = "amd-fleet-rccl", "amd-fleet-ray"
@@ -88,7 +90,7 @@ def test_a_closed_gate_is_a_failed_run_whose_name_is_free(world):
     world.clusterctl(*words, "--on-finish=http://127.0.0.1:9/hook", expect=1)
     status = world.clusterctl("status", "--json").json
     assert (status["state"], "the fabric check failed" in status["reason"]) == ("failed", True)
-    assert "never started" in world.clusterctl("resume", expect=2).err
+    assert "never started" in world.clusterctl("resume", "a", expect=2).err
     world.hosts["gpu-2"].fabric_fault = None
     assert world.clusterctl(*words).json["state"] == "succeeded"
     assert {each["state"] for each in world.posted} == {"failed"}
@@ -131,3 +133,62 @@ def test_a_spare_that_lacks_the_jobs_path_gets_no_cluster(world):
     assert world.tasks_started().count(RAY) == 1
     world.hosts["gpu-3"].path("/data/rows").mkdir(parents=True)
     assert finished(world, repeated=[4])["hosts"] == ["gpu-1", "gpu-3"]
+
+
+def test_a_job_that_the_user_starts_during_the_pull_keeps_its_cluster(world, monkeypatch):
+    world.clusterctl("ray", "up")
+    world.script.pause_at = 1
+    provide = images.provide
+
+    def pull_while_a_job_starts(*arguments):
+        world.dstack.run(RAY).program.submit("mine", "python3 mine.py")
+        return provide(*arguments)
+
+    monkeypatch.setattr(images, "provide", pull_while_a_job_starts)
+    assert "the job mine is running" in world.clusterctl(*job("--skip-check"), expect=2).err
+    world.until(lambda: not world.control.running("supervisor"), 30)
+    assert len(world.containers()) == 3
+
+
+def test_ray_up_takes_no_host_from_a_run_that_waits_for_one(world):
+    pause_after_step_4(world)
+    world.hosts["gpu-2"].cut_off = True
+    world.until(lambda: "waiting for the hosts" in story(world))
+    refused = world.clusterctl("ray", "up", "--nodes=1", "--exclude=gpu-2", expect=2)
+    assert "the run a is under way" in refused.err
+
+
+def test_a_task_that_appears_only_after_the_stop_is_released(world, monkeypatch):
+    start, asked = FakeDstack.start_task, []
+
+    def slow_server(dstack, path, image):
+        def later():
+            world.clock.sleep(3)
+            start(dstack, absolute, image)
+
+        absolute = path.absolute()
+        asked.append(world.in_background(later))
+        world.clock.sleep(5)
+
+    monkeypatch.setattr(FakeDstack, "start_task", slow_server)
+    world.start(*job("--skip-check"))
+    world.until(lambda: asked)
+    world.clusterctl("stop")
+    world.clock.sleep(20)
+    assert (world.tasks_started(), world.containers()) == ([RAY], [])
+
+
+def test_an_error_of_this_machine_ends_the_launch_and_frees_the_gpus(world, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied", "/some/file")
+
+    monkeypatch.setattr(FakeDstack, "metrics_url", refuse)
+    assert "/some/file: Permission denied" in world.clusterctl(*job("--skip-check"), expect=2).err
+    world.until(lambda: not world.containers(), 30)
+
+
+def test_a_bare_resume_passes_over_a_run_that_never_started(world):
+    pause_after_step_4(world)
+    world.clusterctl("stop")
+    world.clusterctl(*job("--data=host:/nowhere", name="b"), expect=2)
+    assert world.clusterctl("resume", "--detach", "--json").json["name"] == "a"
