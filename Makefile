@@ -18,8 +18,9 @@ test: $(INSTALLED)
 test-all: $(INSTALLED)
 	$(PYTEST)
 
+# The generated sysfs trees come to 350 MB, which is slow to delete once it has reached the disk.
 test-fast: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 -m "not slow"
+	$(BIN)/pytest --numprocesses 2 -m "not slow" -o tmp_path_retention_policy=failed
 
 test-parsers: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/parsers -r tests/parsers/requirements.txt
