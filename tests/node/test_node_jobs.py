@@ -9,7 +9,7 @@ import os, sys, time
 try:
     os.mkdir(sys.argv[1] + "/first")
 except FileExistsError:
-    while not os.path.exists(sys.argv[1] + "/released"):
+    while os.path.exists(sys.argv[1] + "/first"):
         time.sleep(0.05)
 raise SystemExit(7)
 """
@@ -26,7 +26,7 @@ def test_a_process_that_cannot_be_killed_does_not_keep_a_failed_job_running(tmp_
     try:
         jobs.coordinate(tmp_path)
     finally:
-        (tmp_path / "released").touch()
+        (tmp_path / "first").rmdir()
     state, message = json.loads((tmp_path / "result").read_text())
     failed, stuck = sorted(addresses, key=message.index)
     assert state == "failed"
