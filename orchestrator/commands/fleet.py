@@ -277,11 +277,21 @@ def _remove(fleet: Fleet, force: bool) -> None:
         clusters.take_down(dstack, fleet, force)
         dstack_runs.stop(dstack, sorted(active | own))
         if dstack.instances(fleet.name) is not None:
-            dstack.delete_fleet(fleet.name)
+            _delete(dstack, fleet.name)
         _wait_for_deletion(dstack, fleet.name)
         dstack.delete_secrets(secret_name(fleet.name, ""))
         _stop_agents(fleet.hosts)
         fleets.forget_fleet(fleet.name)
+
+
+def _delete(dstack: "Dstack", name: str) -> None:
+    for _ in Wait(60, interval=1):
+        try:
+            return dstack.delete_fleet(name)
+        except Failed as error:
+            if "Try again later" not in str(error):  # dstack is processing the fleet
+                raise
+    return dstack.delete_fleet(name)
 
 
 def _wait_for_deletion(dstack: "Dstack", name: str) -> None:

@@ -181,13 +181,14 @@ def explain_end(dstack: "Dstack", state: "TaskState", hosts: Sequence[Host]) -> 
 
 def stop(dstack: "Dstack", names: Sequence[str], abort: bool = False) -> None:
     """`abort` does not wait for the jobs to end by themselves."""
-    names = [name for name in names if active(dstack, name)]
-    for name in names:
-        dstack.stop_task(name, abort)
     for wait in Wait(600):
-        names = [name for name in names if active(dstack, name)]
-        if not names:
+        states = [state for name in names if (state := active(dstack, name))]
+        if not (names := [state.name for state in states]):
             return
+        for state in states:
+            # A stop that arrives while dstack is processing the task is overwritten with `running`.
+            if state.status != "terminating":
+                dstack.stop_task(state.name, abort)
         wait.report(f"stopping {', '.join(names)}")
     raise Failed(
         f"dstack has not stopped {', '.join(names)}", f"clusterctl dstack stop -x {names[0]}"

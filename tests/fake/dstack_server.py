@@ -56,6 +56,8 @@ class Server:
         # Oldest first, with those whose name has been used again.
         self.runs = []
         self._ids = itertools.count(1)
+        # How many of the next requests arrive while the real one is processing the run or fleet.
+        self.racing_stops = self.racing_deletions = 0
 
     def fleet(self, name):
         fleet = self.fleets.get(name)
@@ -213,6 +215,12 @@ class FakeDstack:
         if fleet := server.fleet(name):
             if any(map(server.is_busy, fleet.addresses)):
                 raise Failed("dstack refused to delete the fleet: it has busy instances")
+            if server.racing_deletions:
+                server.racing_deletions -= 1
+                raise Failed(
+                    "dstack refused to delete the fleet: Failed to delete fleets: "
+                    "fleets are being processed currently. Try again later."
+                )
             fleet.gone_at = server.clock.now + STOP_SECONDS
 
     def start_task(self, path, local_image):
@@ -236,7 +244,9 @@ class FakeDstack:
         return [state for state in active if state.fleet_name == fleet_name]
 
     def stop_task(self, name, abort):
-        if run := self._server.run(name):
+        if self._server.racing_stops:
+            self._server.racing_stops -= 1  # accepted, and then overwritten with `running`
+        elif run := self._server.run(name):
             run.stop_requested = True
 
     def log(self, name, rank=0):

@@ -98,3 +98,12 @@ def test_fleet_down_leaves_nothing_and_the_run_resumes_on_a_new_fleet(world):
     world.clusterctl("fleet", "up", "gpu-[1-3]")
     world.clusterctl("resume", "--detach")
     finished(world, repeated=[4])
+
+
+def test_requests_that_race_with_dstacks_own_processing_are_made_again(world):
+    world.clusterctl(*job())
+    world.dstack.racing_stops = world.dstack.racing_deletions = 2
+    began = world.clock.now
+    world.clusterctl("fleet", "down")
+    assert world.clock.now - began < 30
+    assert (world.containers(), world.dstack.fleet("amd-fleet")) == ([], None)
