@@ -10,12 +10,7 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.diagnose import diagnoses_json, print_diagnoses
-from orchestrator.cli.output import (
-    paint,
-    print_dry_run,
-    print_json,
-    print_table,
-)
+from orchestrator.cli.output import paint, print_dry_run, print_json, print_table
 from orchestrator.errors import refuse_together
 
 if TYPE_CHECKING:

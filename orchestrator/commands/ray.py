@@ -21,11 +21,7 @@ from orchestrator.provision import (
     images,
 )
 from orchestrator.provision.clusters import cancel_releases, end_runs, ready, take_down
-from orchestrator.render.tasks import (
-    DASHBOARD_PORT,
-    ray_task_name,
-    render_ray,
-)
+from orchestrator.render.tasks import DASHBOARD_PORT, ray_task_name, render_ray
 from orchestrator.store import fleets, generated
 
 if TYPE_CHECKING:

@@ -6,13 +6,7 @@ from orchestrator.errors import BadInput
 from orchestrator.models.gpus import parse_gpu
 from orchestrator.planning import placement
 from orchestrator.planning.check_task import CheckOptions, render
-from orchestrator.provision import (
-    allocations,
-    clusters,
-    dstack_runs,
-    dstack_server,
-    host_check,
-)
+from orchestrator.provision import allocations, clusters, dstack_runs, dstack_server, host_check
 from orchestrator.provision.fabric_check import diagnoses, measure
 from orchestrator.rccl.parse import PerfOutput
 from orchestrator.rccl.report import CheckReport

@@ -9,12 +9,7 @@ from orchestrator.models.recipe import Recipe
 from orchestrator.models.run import RunSpec
 from orchestrator.models.validation import check_variable_name
 from orchestrator.planning import placement, sources
-from orchestrator.render.tasks import (
-    RAY_TOKEN,
-    Task,
-    render_nodes,
-    render_ray,
-)
+from orchestrator.render.tasks import RAY_TOKEN, Task, render_nodes, render_ray
 
 _USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 

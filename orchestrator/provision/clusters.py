@@ -12,18 +12,9 @@ from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.hosts.network import public_addresses
 from orchestrator.models.cluster import ClusterSpec, Fleet
-from orchestrator.provision import (
-    containers,
-    dstack_runs,
-    endpoints,
-)
+from orchestrator.provision import containers, dstack_runs, endpoints
 from orchestrator.provision.images import ReadyImage
-from orchestrator.render.tasks import (
-    RAY_TOKEN,
-    Task,
-    secret_name,
-    training_task_names,
-)
+from orchestrator.render.tasks import RAY_TOKEN, Task, secret_name, training_task_names
 from orchestrator.runs import supervisor_process
 from orchestrator.store import generated
 from orchestrator.store.runs import RunStore, all_runs
