@@ -9,6 +9,7 @@
 #          fallback       the job goes on, far slower
 #          consequence    what the other ranks say after one has failed
 #          warning        worth fixing, and not why a job fails
+#          Two later training steps void a message of any rank but fallback and warning.
 
 # ---- The fabric
 - category: socket-fallback
@@ -314,6 +315,29 @@
     is hardware: `submit --exclude HOST`.
   retryable: true
 
+- category: graph-capture-race
+  rank: error
+  phrases:
+    - watchdog thread terminated with exception*last recorded in a capturing stream
+    - watchdog thread terminated with exception*not permitted when stream is capturing
+  cause: RCCL's watchdog asked about an event while a graph was being captured, a race in ROCm up to 7.2.0.
+  fix: >-
+    Try again. If it stays, use an image with ROCm 7.2.1 or later, or capture no graphs:
+    actor_rollout_ref.rollout.enforce_eager=True.
+  retryable: true
+
+- category: compile-cache-race
+  rank: error
+  phrases:
+    - "No such file or directory:*triton/cache/"
+    - "No such file or directory:*triton_cache/"
+    - "No such file or directory:*/torchinductor_"
+    - "Device or resource busy:*triton/cache/"
+    - "Device or resource busy:*triton_cache/"
+  cause: Several ranks compiled the same kernel into one cache folder at once.
+  fix: Try again. If it stays, keep the cache off shared disks with --env TRITON_CACHE_DIR=/tmp/triton.
+  retryable: true
+
 - category: visible-devices-conflict
   rank: error
   phrases:
@@ -417,6 +441,17 @@
   fix: Choose another id or --name.
   retryable: false
 
+- category: ray-start-timeout
+  rank: error
+  phrases:
+    - The current node timed out during startup
+    - "Timed out after # seconds while waiting for node to startup"
+    - Timed out waiting for node info for node_id
+    - Timed out waiting for file*_port_
+  cause: "`ray start` gave up waiting for Ray's own processes, most often on a busy host."
+  fix: Try again. If it stays, look at the head's load and at the logs in /tmp/ray in its container.
+  retryable: true
+
 - category: host-oom
   rank: error
   phrases:
@@ -424,7 +459,10 @@
     - "Out of memory: Killed process"
     - "DefaultCPUAllocator: can't allocate memory"
   cause: A host ran out of RAM.
-  fix: Offload less to the CPU, or use fewer data loader workers or more hosts.
+  fix: >-
+    After many steps it is a leak, which a restart clears: `clusterctl resume`. In the first steps,
+    offload less to the CPU, or use fewer data loader workers or more hosts.
+  # Only the supervisor knows whether the attempt made progress, and so whether to try again.
   retryable: false
 
 - category: open-files
@@ -525,6 +563,49 @@
   fix: Resume on the same number of GPUs, and on the same hosts unless they share the checkpoint folder.
   retryable: false
 
+- category: storage-error
+  rank: error
+  phrases: &storage-errors
+    - "[Errno 116] Stale file handle"
+    - "[Errno 5] Input/output error"
+  cause: A disk or a shared folder failed to read or write. The files themselves may be whole.
+  fix: Try again. If it stays, look at the mount and at `dmesg` on that host.
+  retryable: true
+
+# A pickle or a stream can also break between two processes, so general errors count only below
+# a line of torch's loaders.
+- category: checkpoint-corrupt
+  rank: error
+  phrases:
+    - PytorchStreamReader failed reading*failed finding central directory
+    - PytorchStreamReader failed reading*not a ZIP archive
+    - PytorchStreamReader failed reading*invalid header or archive is corrupted
+    # An archive of a few kilobytes that was cut.
+    - torch._C.PyTorchFileReader(name_or_buffer)*[Errno 22]
+    # torch takes a file that starts with zeros for an empty tar archive.
+    - filename 'storages' not found
+    - with files saved in the legacy .tar format
+    - magic_number = pickle_module.load(f*EOFError
+    - result = unpickler.load()*UnicodeDecodeError
+    - result = unpickler.load()*UnpicklingError
+    - _weights_only_unpickler.py*raise EOFError
+    - _weights_only_unpickler.py*UnicodeDecodeError
+    - "WeightsUnpickler error: Unsupported operand"
+    - "UnpicklingError: invalid load key"
+    - metadata = pickle.load(metadata_file)*EOFError
+    - metadata = pickle.load(metadata_file)*UnpicklingError
+    - "metadata read failed: invalid load key"
+    - "metadata read failed: pickle data was truncated"
+    - "metadata read failed: Ran out of input"
+    - Error while deserializing header
+    - "BadZipFile: File is not a zip file"
+    - "BadZipFile: Bad CRC-32"
+  # Some readers report a failed read as bad content.
+  unless: *storage-errors
+  cause: A checkpoint or a model file is damaged, so its content cannot be loaded.
+  fix: Continue from an earlier checkpoint. If the file is the model's own, delete it and fetch it again.
+  retryable: true
+
 - category: data-missing
   rank: error
   phrases:
@@ -544,6 +625,17 @@
   cause: The model or data set does not exist under that name, or needs a token.
   fix: Check --model and --data, accept the licence on the hub, and export HF_TOKEN.
   retryable: false
+
+- category: hub-unavailable
+  rank: error
+  phrases:
+    - HfHubHTTPError*Too Many Requests
+    - HfHubHTTPError*Server Error
+    - We couldn't connect to*to load the files
+    - An error happened while trying to locate the file*on the Hub
+  cause: The Hugging Face hub did not answer, or limited the rate of requests.
+  fix: Try again later. Export HF_TOKEN for a higher limit, or give --model and --data as paths.
+  retryable: true
 
 - category: missing-package
   rank: error

@@ -10,6 +10,8 @@ _MPIRUN_TAG = (
 _PREFIXES = (
     # Ray, and vLLM's engine processes
     r"\((?:[^()\n]{0,80}pid=|raylet)[^()\n]{0,60}\)",
+    # vLLM's logger, which repeats this on each line of a traceback
+    r"ERROR \d\d-\d\d [\d:]{8} \[[\w/.]{1,200}:\d{1,6}\]",
     # mpirun --tag-output, --timestamp-output, and MPICH's -l
     _MPIRUN_TAG,
     r"\[\d{1,6}\](?= )",
@@ -26,7 +28,7 @@ _PREFIXES = (
     r">(?= )",
 )
 # In any order, and with any indentation. The look-ahead keeps plain lines cheap.
-_PATTERN = rf"\n(?:[ \t]{{0,64}}(?=[(\[\d>FMSTW])(?:{'|'.join(_PREFIXES)}) ?){{1,8}}"
+_PATTERN = rf"\n(?:[ \t]{{0,64}}(?=[(\[\d>EFMSTW])(?:{'|'.join(_PREFIXES)}) ?){{1,8}}"
 _IN_BYTES = re.compile(_PATTERN.encode())
 _IN_TEXT = re.compile(_PATTERN, re.ASCII)
 _TAG_IN_TEXT = re.compile(_MPIRUN_TAG, re.ASCII)

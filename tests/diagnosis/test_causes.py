@@ -137,7 +137,7 @@ def test_the_host_and_its_peer(line, host, peer):
 @given(st.lists(st.integers(0, 120_000), max_size=6), st.binary(max_size=50))
 def test_it_does_not_matter_where_blocks_end(cuts, noise):
     before = noise + b"\n" + STEPS.encode() * 800
-    data = before + OOM.encode() + STEPS.encode() * 800
+    data = before + OOM.encode() + b"(T pid=1) the process is shutting down\n" * 1500
     edges = sorted({0, len(before) + 55, *cuts, len(data)})
     (found,) = diagnose(data[a:b] for a, b in pairwise(edges))
     assert (found.evidence, found.line) == (OOM.strip(), before.count(b"\n") + 1)

@@ -104,3 +104,52 @@ def test_reported_logs(cli, name, category, advice):
     (found,) = cli("diagnose", shared("cases/logs") / f"{name}.log", "--json").json["findings"]
     assert found["category"] == category
     assert advice in found["fix"]
+
+
+def loading(code, error):
+    return f'  File "serialization.py", line 1, in load\n    {code}\n    {"^" * 40}\n{error}\n'
+
+
+def test_a_checkpoint_that_cannot_be_loaded():
+    """As torch and safetensors fail on files that were emptied, cut, zeroed or overwritten."""
+    reader = "RuntimeError: PytorchStreamReader failed reading"
+    messages = [
+        f"{reader} zip archive: failed finding central directory",
+        f"{reader} zip archive: not a ZIP archive",
+        f"{reader} file data/1: invalid header or archive is corrupted",
+        "KeyError: \"filename 'storages' not found\"",
+        "_pickle.UnpicklingError: invalid load key, '\\xcd'.",
+        "WeightsUnpickler error: \n\nUnsupported operand 0",
+        "SafetensorError: Error while deserializing header: header too small",
+        "AssertionError: metadata is None; global metadata read failed: pickle data was truncated",
+        loading("magic_number = pickle_module.load(f, **pickle_load_args)", "EOFError: Ran out"),
+        loading("metadata = pickle.load(metadata_file)", "EOFError: Ran out of input"),
+        loading("torch._C.PyTorchFileReader(name_or_buffer))", "OSError: [Errno 22] Invalid"),
+    ]
+    for message in messages:
+        found = [(each.category, each.retryable) for each in diagnose_text(message)]
+        assert found == [("checkpoint-corrupt", True)], message
+
+
+def test_a_read_error_is_no_corrupt_checkpoint():
+    stale = loading("result = unpickler.load()", "OSError: [Errno 116] Stale file handle")
+    # zipfile turns any read error into this one.
+    for text in (stale, f"{stale}zipfile.BadZipFile: File is not a zip file"):
+        assert [each.category for each in diagnose_text(text)] == ["storage-error"]
+    assert diagnose_text(loading("pickle.load(from_parent)", "EOFError: Ran out of input")) == []
+
+
+def test_faults_at_the_start_that_pass_are_retryable():
+    cache = (
+        "FileNotFoundError: [Errno 2] No such file or directory: '/root/.triton/cache/1f/a.ttir'"
+    )
+    messages = {
+        cache: "compile-cache-race",
+        "HfHubHTTPError: 429 Client Error: Too Many Requests for url": "hub-unavailable",
+        "HfHubHTTPError: (Request ID: 1)\n\n429 Too Many Requests: you have": "hub-unavailable",
+        "watchdog thread terminated with exception: HIP error: operation not permitted when "
+        "stream is capturing": "graph-capture-race",
+        "Exception: The current node timed out during startup. This could": "ray-start-timeout",
+    }
+    for message, category in messages.items():
+        assert [(e.category, e.retryable) for e in diagnose_text(message)] == [(category, True)]
