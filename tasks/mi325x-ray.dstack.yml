@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: d85838f1f6f50be6
-# clusterctl-seal v1 b63a9bea14980b66
+  clusterctl_fit: 1dba3cdae8b2e43a
+# clusterctl-seal v1 6aef095e99bac103

@@ -36,5 +36,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 852245910c7aba8b
-# clusterctl-seal v1 c740616b3228a3aa
+  clusterctl_fit: 817282b89f95447a
+# clusterctl-seal v1 0dbe57073cfc1d87

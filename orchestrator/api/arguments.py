@@ -5,14 +5,15 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_args
 
 import pydantic
 from typing_extensions import TypedDict
 
-from orchestrator.errors import BadInput, Problem
+from orchestrator.errors import BadInput, Problem, choices_hint
 from orchestrator.hosts.inventory import expand_hosts
 from orchestrator.models.validation import check_env
+from orchestrator.models.warnings import WarningKind
 from orchestrator.planning.placement import Placement
 from orchestrator.util.durations import parse_duration
 
@@ -39,6 +40,8 @@ class PolicyOptions(TypedDict, total=False):
     step_timeout: str | float | None
     host_timeout: str | float | None
     idle_timeout: str | float | None
+    no_mirror: bool
+    stop_on: Sequence[str] | None
     on_finish: str | None
 
 
@@ -121,7 +124,18 @@ def policy(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("startup_timeout", "step_timeout"):
         if given.get(name) == 0:
             raise BadInput(f"{flag(name)} 0 would take every job for hung", f"{flag(name)} 30m")
+    if options.get("no_mirror"):
+        given["mirror"] = False
+    if options.get("stop_on") is not None:
+        given["stop_on"] = list(map(_warning_kind, options["stop_on"]))
     return given
+
+
+def _warning_kind(word: str) -> str:
+    kinds = get_args(WarningKind)
+    if word not in kinds:
+        raise BadInput(f"--stop-on: there is no warning '{word}'", choices_hint(word, kinds))
+    return word
 
 
 def flag(name: str) -> str:

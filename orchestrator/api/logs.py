@@ -10,6 +10,7 @@ from typing import IO
 from orchestrator.api.arguments import checked
 from orchestrator.diagnosis import causes
 from orchestrator.diagnosis.causes import Diagnosis
+from orchestrator.diagnosis.learning import warnings_in as warnings_in
 from orchestrator.errors import BadInput, choices_hint
 from orchestrator.frameworks.common.metrics import PLAIN_NAMES, own_number, with_plain_names
 from orchestrator.models.framework import Step

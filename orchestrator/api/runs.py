@@ -1,7 +1,7 @@
 """A run: submitting it, its status, its results, and stopping and resuming it."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from orchestrator.api import arguments
 from orchestrator.api.arguments import PolicyOptions, adopting, checked
 from orchestrator.api.logs import StepMetrics, select_metrics
 from orchestrator.api.plans import SubmitOptions, submission
-from orchestrator.commands import follow, metrics, resume, ui
+from orchestrator.commands import checkpoints, follow, metrics, resume, ui
 from orchestrator.commands import submit as submit_command
+from orchestrator.commands.checkpoints import CheckpointInfo as CheckpointInfo
 from orchestrator.commands.follow import Follower
 from orchestrator.diagnosis.causes import Diagnosis
 from orchestrator.errors import BadInput, ClusterctlError
@@ -20,9 +21,9 @@ from orchestrator.models.framework import Step
 from orchestrator.models.gpus import GpuUse
 from orchestrator.models.run import RunRecord, RunSummary
 from orchestrator.runs import diagnosis, supervisor_process
+from orchestrator.runs.progress import pieces_of_log
 from orchestrator.store.runs import RunStore, all_runs, find_run
 from orchestrator.supervisor import launch_error
-from orchestrator.util.text import read_text, strip_colours
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,11 @@ class Run:
 
     def logs(self) -> str:
         """The trainer's output; for a run that never got that far, that of its preparation."""
-        self.record()
-        store = self._store
-        for file in (store.log_file, store.prepare_log_file, store.image_log_file):
-            if file.exists() and (text := read_text(file)):
-                return strip_colours(text)
-        return ""
+        return "".join(self.log_pieces())
+
+    def checkpoints(self) -> list[CheckpointInfo]:
+        """As the hosts have them now, oldest first."""
+        return checkpoints.list_checkpoints(self.record())
 
     def diagnose(self) -> list[Diagnosis]:
         """The root cause first."""
@@ -89,15 +89,14 @@ class Run:
 
     def stop(self) -> RunSummary:
         """Returns once the job has stopped. Checkpoints stay."""
-        self.record(adopt=False)
-        supervisor_process.adopt(self._store)
-        return follow.stop(self._store).summary()
+        return self.stop_and_record().summary()
 
     @checked
     def resume(
         self,
         *,
         nodes: int | None = None,
+        from_step: int | None = None,
         exclude: Sequence[str] | None = None,
         **options: Unpack[PolicyOptions],
     ) -> None:
@@ -107,7 +106,7 @@ class Run:
         self.record()
         self._follower = Follower(self._store)
         self._follower.skip_old_logs()
-        resume.resume(self._store, nodes, excluded, policy, url)
+        resume.resume(self._store, nodes, excluded, policy, url, from_step)
 
     # The rest serves the command line's display, and may change between releases.
 
@@ -128,6 +127,22 @@ class Run:
         """Logs the run's progress until it ends; with `detach`, until its job is submitted."""
         follower = Follower(self._store, show_line) if show_line else self._follower
         return follower.until(follow.is_sent if detach else follow.has_ended)
+
+    def stop_and_record(self) -> RunRecord:
+        self.record(adopt=False)
+        return follow.stop(self._store)
+
+    def log_pieces(self, only_the_end: bool = False) -> Iterator[str]:
+        self.record()
+        store = self._store
+        for file in (store.log_file, store.prepare_log_file, store.image_log_file):
+            if file.exists() and (size := file.stat().st_size):
+                return pieces_of_log(file, max(size - 2**16, 0) if only_the_end else 0)
+        return iter(())
+
+    def causes(self) -> list[Diagnosis]:
+        """Of a run that has failed, from the end of its log."""
+        return diagnosis.of_failed_run(self._store)
 
     def launch_error(self) -> ClusterctlError | None:
         return launch_error.load(self._store)

@@ -13,6 +13,7 @@ import typer
 
 from orchestrator import __version__
 from orchestrator.cli import (
+    checkpoints,
     diagnose,
     doctor,
     fleet,
@@ -46,6 +47,7 @@ for _command in (
     runs.logs,
     runs.stop,
     submit.resume,
+    checkpoints.checkpoints,
     metrics.metrics,
     metrics.report,
     runs.ui,

@@ -1,6 +1,7 @@
 """`metrics` and `report`."""
 
 import csv
+import logging
 import math
 import os
 import shutil
@@ -18,6 +19,8 @@ from orchestrator.errors import refuse_together
 
 if TYPE_CHECKING:
     from orchestrator.api.logs import StepMetrics
+
+log = logging.getLogger(__name__)
 
 
 def metrics(
@@ -47,8 +50,12 @@ def metrics(
         steps = logs.steps_in(from_log)
     rows = logs.select_metrics(steps, wanted or [])
     names = wanted or list(dict.fromkeys(key for row in rows for key in row.metrics))
+    warnings = logs.warnings_in(steps)
+    for each in [] if json else warnings:
+        log.warning("%s at step %d: %s", each.kind, each.step, each.message)
     if json:
-        print_json({"steps": list(map(asdict, rows))})
+        found = [each.model_dump() for each in warnings]
+        print_json({"steps": list(map(asdict, rows)), "warnings": found})
     elif as_csv:
         _print_csv(rows, names)
     elif not rows:

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
 from orchestrator.errors import Problem
@@ -45,6 +45,14 @@ def _finite(value: object) -> object:
 
 def print_json(result: Mapping[str, object]) -> None:
     print(json.dumps(_finite(result), indent=2, allow_nan=False), flush=True)
+
+
+def print_json_with_text(result: Mapping[str, object], pieces: Iterable[str]) -> None:
+    """Adds the key `text`, which may be too long to hold in memory."""
+    start, _, end = json.dumps({**result, "text": ""}, indent=2).rpartition('""')
+    sys.stdout.write(f'{start}"')
+    sys.stdout.writelines(json.dumps(piece)[1:-1] for piece in pieces)
+    print(f'"{end}', flush=True)
 
 
 def print_table(

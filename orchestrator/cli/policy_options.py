@@ -28,6 +28,17 @@ KeepCheckpoints = Annotated[
 ]
 OnFinish = Annotated[
     str | None,
-    Option("--on-finish", metavar="URL", help="Post the result there."),
+    Option("--on-finish", metavar="URL", help="Post the result there, and each warning."),
+]
+NoMirror = Annotated[
+    bool, Option("--no-mirror", help="Keep no copy of the checkpoints on a second host.")
+]
+StopOn = Annotated[
+    list[str] | None,
+    Option(
+        "--stop-on",
+        metavar="KIND",
+        help="Stop at this warning: non-finite, constant-reward, reward-collapse or slowdown.",
+    ),
 ]
 Detach = Annotated[bool, Option("--detach", "-d", help="Return once the job is submitted.")]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.models.run import RunRecord
 
 _COLOURS = {"succeeded": "green", "failed": "red"}
+_SHOWN_WARNINGS = 5
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -75,7 +76,14 @@ def _checkpoints(record: "RunRecord") -> str:
     text = record.spec.checkpoint_dir
     if record.status.checkpoint_step:
         text = f"step {record.status.checkpoint_step}, in {text}"
-    return text if record.spec.is_local else f"{text} (on the hosts)"
+    if record.spec.is_local:
+        return text
+    notes = ["on the hosts"]
+    if record.status.mirrored_step:
+        notes.append(f"step {record.status.mirrored_step} is mirrored")
+    if record.status.checkpoint_problem:
+        notes.append(record.status.checkpoint_problem)
+    return f"{text} ({'; '.join(notes)})"
 
 
 def _headline(record: "RunRecord") -> str:
@@ -84,7 +92,9 @@ def _headline(record: "RunRecord") -> str:
     text += f" at step {steps_of(record)}"
     if progress.reward is not None:
         text += f", reward {progress.reward:.3f}"
-    if progress.loss is not None:
+    if "loss" in progress.non_finite:
+        text += f", loss {progress.non_finite['loss']}"
+    elif progress.loss is not None:
         text += f", loss {progress.loss:.4g}"
     return text
 
@@ -96,7 +106,7 @@ def print_run(
     gpus: "Mapping[str, Sequence[GpuUse]] | None" = None,
 ) -> None:
     has_failed, gpus = record.status.state == "failed", gpus or {}
-    found = run.diagnose() if has_failed else []
+    found = run.causes() if has_failed else []
     if as_json:
         nodes = [{"host": name, "gpus": list(map(asdict, use))} for name, use in gpus.items()]
         print_json(run_json(run, record) | {"findings": diagnoses_json(found), "nodes": nodes})
@@ -104,12 +114,14 @@ def print_run(
     print(_headline(record))
     for label, text in _details(record).items():
         print(f"  {label}: {text}")
+    for each in record.status.warnings[-_SHOWN_WARNINGS:]:
+        print(f"  {paint('warning:', 'yellow')} {each.kind} at step {each.step}: {each.message}")
     for host, use in gpus.items():
         print(f"  {host}: {_gpus(use)}")
     if run.log_file.exists() and run.log_file.stat().st_size:
         print(f"  log: {run.log_file}")
         if has_failed and not found:
-            print(f"  the log ends:{last_lines(run.logs())}")
+            print(f"  the log ends:{last_lines(''.join(run.log_pieces(only_the_end=True)))}")
     print_diagnoses(found, sys.stdout)
     if not record.is_over:
         print(f"next: clusterctl status {record.name} --follow, or clusterctl stop {record.name}")

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.output import print_json, print_table
+from orchestrator.cli.output import print_json, print_json_with_text, print_table
 from orchestrator.cli.run_view import print_run, run_json, steps_of
 from orchestrator.errors import BadInput, refuse_together
 from orchestrator.util.durations import format_duration
@@ -118,9 +118,9 @@ def logs(
         refuse_together("--follow", {"--json": json})
         _exit(run.follow(show_line=lambda line: print(line, flush=True)))
     if json:
-        print_json({"name": run.name, "text": run.logs()})
+        print_json_with_text({"name": run.name}, run.log_pieces())
     else:
-        sys.stdout.write(run.logs())
+        sys.stdout.writelines(run.log_pieces())
 
 
 def stop(name: options.RunName = None, json: options.Json = False) -> None:
@@ -128,8 +128,7 @@ def stop(name: options.RunName = None, json: options.Json = False) -> None:
     from orchestrator.api.runs import get
 
     run = get(name)
-    run.stop()
-    print_run(run, run.record(adopt=False), json)
+    print_run(run, run.stop_and_record(), json)
 
 
 def ui(

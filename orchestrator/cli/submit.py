@@ -54,6 +54,8 @@ def submit(
     host_timeout: policy_options.HostTimeout = None,
     idle_timeout: policy_options.IdleTimeout = None,
     keep_checkpoints: policy_options.KeepCheckpoints = None,
+    no_mirror: policy_options.NoMirror = False,
+    stop_on: policy_options.StopOn = None,
     on_finish: policy_options.OnFinish = None,
     detach: policy_options.Detach = False,
     force: options.Overwrite = False,
@@ -88,6 +90,8 @@ def submit(
         "step_timeout": step_timeout,
         "host_timeout": host_timeout,
         "idle_timeout": idle_timeout,
+        "no_mirror": no_mirror,
+        "stop_on": stop_on,
         "on_finish": on_finish,
     }
     if dry_run:
@@ -121,6 +125,9 @@ def _exit_with(error: ClusterctlError, as_json: bool) -> NoReturn:
 def resume(
     name: options.RunName = None,
     nodes: Annotated[int | None, Option("--nodes", help="Must be what the run had.")] = None,
+    from_step: Annotated[
+        int | None, Option("--from-step", metavar="N", help="Go back to this step's checkpoint.")
+    ] = None,
     exclude: options.Exclude = None,
     retries: policy_options.Retries = None,
     startup_timeout: policy_options.StartupTimeout = None,
@@ -128,6 +135,8 @@ def resume(
     host_timeout: policy_options.HostTimeout = None,
     idle_timeout: policy_options.IdleTimeout = None,
     keep_checkpoints: policy_options.KeepCheckpoints = None,
+    no_mirror: policy_options.NoMirror = False,
+    stop_on: policy_options.StopOn = None,
     on_finish: policy_options.OnFinish = None,
     detach: policy_options.Detach = False,
     json: options.Json = False,
@@ -138,6 +147,7 @@ def resume(
     run = to_resume(name)
     run.resume(
         nodes=nodes,
+        from_step=from_step,
         exclude=exclude,
         retries=retries,
         keep_checkpoints=keep_checkpoints,
@@ -145,6 +155,8 @@ def resume(
         step_timeout=step_timeout,
         host_timeout=host_timeout,
         idle_timeout=idle_timeout,
+        no_mirror=no_mirror,
+        stop_on=stop_on,
         on_finish=on_finish,
     )
     exit_with_result(run, follow(run, as_json=json, detach=detach), as_json=json)

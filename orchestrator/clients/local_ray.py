@@ -12,9 +12,32 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.clients.jobs.base import LOG_PIECE_BYTES
 from orchestrator.clients.processes import end_tree, free_port, kill_all
+from orchestrator.errors import Unreachable
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+class LocalFiles:
+    """Those of the Ray node that this process has started."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+
+    def ray_log_folder(self) -> str:
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(self._pid).children():
+                for word in child.cmdline():
+                    if word.startswith("--temp-dir="):
+                        return f"{word.partition('=')[2]}/session_latest/logs"
+        raise Unreachable("the local Ray node has ended")
+
+    def read(self, path: str, offset: int) -> bytes:
+        with contextlib.suppress(FileNotFoundError), Path(path).open("rb") as file:
+            file.seek(offset)
+            return file.read(LOG_PIECE_BYTES)
+        return b""
 
 
 def _prctl(option: int, value: int) -> None:

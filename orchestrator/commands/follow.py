@@ -8,9 +8,11 @@ from orchestrator.clients.processes import is_alive
 from orchestrator.errors import Failed, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.run import RunRecord, now
+from orchestrator.provision import endpoints
 from orchestrator.runs import supervisor_process
 from orchestrator.runs.progress import LogReader, Progress
 from orchestrator.store.runs import RunStore
+from orchestrator.util.files import is_disk_full
 from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
@@ -21,8 +23,13 @@ _STOP_SECONDS, _RELEASE_SECONDS = 120, 60
 class Follower:
     """Shows the supervisor's messages from now on, and each step or else every line of the log."""
 
-    def __init__(self, run: RunStore, show_line: Callable[[str], None] | None = None) -> None:
-        self.run, self._show_line = run, show_line
+    def __init__(
+        self,
+        run: RunStore,
+        show_line: Callable[[str], None] | None = None,
+        shows_log: bool = True,
+    ) -> None:
+        self.run, self._show_line, self._shows_log = run, show_line, shows_log
         said = run.messages_file.stat().st_size if run.messages_file.exists() else 0
         self._messages = LogReader(run.messages_file, said)
         self._log = LogReader(run.log_file)
@@ -49,6 +56,7 @@ class Follower:
                 record.status.state == "running"
                 and record.progress.step is None
                 and record.spec.launch.reports_steps
+                and self._shows_log
                 and not self._show_line
             ):
                 starting.report("the trainer is starting")
@@ -68,7 +76,7 @@ class Follower:
         progress = self._progress = self._progress or Progress(
             framework(record.spec.framework), record.spec.launch.total_steps
         )
-        for line in self._log.new_lines(to_the_end=record.is_over):
+        for line in self._log.new_lines(to_the_end=record.is_over) if self._shows_log else ():
             if self._show_line:
                 self._show_line(line)
             elif not record.spec.launch.reports_steps:
@@ -101,16 +109,41 @@ def has_ended(record: RunRecord) -> bool:
 
 
 def stop(run: RunStore) -> RunRecord:
-    with run.editing() as record:
-        record.status.request_stop()
+    try:
+        with run.editing() as record:
+            record.status.request_stop()
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        return _stop_without_writing(run.read(), error)
+    supervisor_process.adopt(run)
     if record.is_over:
         return record
     log.info("stopping %s", run.name)
-    record = Follower(run, show_line=lambda _: None).until(has_ended, _STOP_SECONDS)
+    record = Follower(run, shows_log=False).until(has_ended, _STOP_SECONDS)
     if not record.is_over:
         raise Unreachable(
             f"{run.name} is not stopped yet, since its cluster does not answer; the supervisor "
             "keeps trying",
             "clusterctl ray down --force",
         )
+    return record
+
+
+def _stop_without_writing(record: RunRecord, error: OSError) -> RunRecord:
+    """The supervisor finds the job stopped, and records that once there is space."""
+    if record.is_over:
+        return record
+    if record.status.state != "running":
+        raise Failed(f"cannot record the stop: {error}", "free some space on this machine")
+    job_id = record.status.history[-1].job_id
+    with endpoints.jobs_of_run(record) as jobs:
+        for _ in Wait(_STOP_SECONDS):
+            if job_id not in jobs.active_jobs():
+                break
+            jobs.stop(job_id)
+        else:
+            raise Unreachable(f"{job_id} has not stopped", "clusterctl ray down --force")
+    log.warning("this machine's disk is full: free some space, so that the GPUs are released")
+    record.status.finish("stopped", "it was stopped on request")
     return record

@@ -3,14 +3,15 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.commands import follow
 from orchestrator.errors import BadInput
-from orchestrator.models.run import RunRecord, RunSpec
+from orchestrator.models.run import Rollback, RunRecord
 from orchestrator.planning import placement
-from orchestrator.provision import allocations, clusters, dstack_server, run_secrets
-from orchestrator.runs import checkpoints, supervisor_process
+from orchestrator.provision import allocations, clusters, dstack_server, inspection, run_secrets
+from orchestrator.runs import checkpoints, resume_point, supervisor_process
 from orchestrator.store import fleets
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, admission_lock
@@ -24,8 +25,11 @@ def resume(
     exclude: Sequence[str],
     policy: Mapping[str, Any],
     on_finish: str | None,
+    from_step: int | None,
 ) -> None:
     record = supervisor_process.current(run)
+    if not record.is_over and from_step is not None:
+        raise BadInput(f"{run.name} is still under way", f"clusterctl stop {run.name}, first")
     if not record.is_over:
         log.info("%s is still under way", run.name)
         return
@@ -33,33 +37,50 @@ def resume(
         raise BadInput(f"{run.name} has trained to its end", "submit a new run")
     if nodes not in (None, record.spec.nodes):
         each = record.spec.gpus_per_node
-        reason = checkpoints.changed_world_size(record.spec.nodes * each, (nodes or 0) * each)
+        reason = resume_point.changed_world_size(record.spec.nodes * each, (nodes or 0) * each)
         raise BadInput(reason, "leave out --nodes")
     if not record.has_started:
         raise BadInput(f"{run.name} never started, so it has no checkpoint", "submit it again")
     record.spec = record.spec.model_copy(update={"exclude": [*record.spec.exclude, *exclude]})
+    if from_step is not None:
+        record.status.rollback = Rollback(at_most=from_step, reason="--from-step goes back past it")
+        record.status.checkpoint_step = None
     with _disks(run, record) as disks:
-        try:
-            chosen = checkpoints.choose(disks, record)
-        except checkpoints.NoCheckpoint as error:
-            raise BadInput(
-                f"{run.name} cannot be resumed: {error}", "restore them, or submit a new run"
-            ) from error
-        if chosen is None and not record.spec.launch.resumes_itself:
-            raise BadInput(f"{run.name} has no checkpoint to continue from", "submit it again")
+        step = _choose(disks, record, from_step)
         if on_finish:
             write_whole(run.webhook_file, on_finish)
-        _reopen(run, record.spec, policy, chosen.step if chosen else None)
+        _reopen(run, record, policy, step)
     supervisor_process.start(run)
 
 
-def _reopen(run: RunStore, spec: RunSpec, policy: Mapping[str, Any], step: int | None) -> None:
+def _choose(disks: checkpoints.Disks, record: RunRecord, from_step: int | None) -> int | None:
+    name = record.name
+    listed = f"clusterctl checkpoints {name} lists them"
+    try:
+        chosen = resume_point.choose(disks, record)
+    except (resume_point.NoCheckpoint, resume_point.CheckpointUnknown) as error:
+        if from_step is None or isinstance(error, resume_point.CheckpointUnknown):
+            hint = error.hint or "restore them, or submit a new run"
+            hint = f"{listed}, and --from-step takes any" if record.status.rollback else hint
+            raise BadInput(f"{name} cannot be resumed: {error}", hint) from error
+        chosen = None
+    step = chosen.step if chosen else None
+    if from_step not in (None, step):
+        raise BadInput(f"{name} has no complete checkpoint of step {from_step}", listed)
+    starts_itself = record.spec.launch.resumes_itself or resume_point.given_step(record)
+    if chosen is None and not starts_itself:
+        raise BadInput(f"{name} has no checkpoint to continue from", "submit it again")
+    return step
+
+
+def _reopen(run: RunStore, wanted: RunRecord, policy: Mapping[str, Any], step: int | None) -> None:
     with admission_lock():
-        if spec.fleet:
-            clusters.require_no_run(fleets.require_fleet(spec.fleet), but=run.name)
+        if wanted.spec.fleet:
+            clusters.require_no_run(fleets.require_fleet(wanted.spec.fleet), but=run.name)
         with run.editing() as record:
             if record.is_over:  # another resume may have been first
-                record.spec, record.policy = spec, record.policy.model_copy(update=policy)
+                record.spec, record.policy = wanted.spec, record.policy.model_copy(update=policy)
+                record.status.rollback = wanted.status.rollback
                 record.status.reopen(step)
 
 
@@ -67,7 +88,7 @@ def _reopen(run: RunStore, spec: RunSpec, policy: Mapping[str, Any], step: int |
 def _disks(run: RunStore, record: RunRecord) -> Iterator[checkpoints.Disks]:
     """Those of the hosts that the run would get. Meanwhile no other run can take the fleet."""
     if record.spec.is_local:
-        follow.Follower(run, lambda _: None).until(
+        follow.Follower(run, shows_log=False).until(
             lambda now: follow.has_ended(now) or not now.is_over
         )
         yield checkpoints.THIS_MACHINE
@@ -77,12 +98,17 @@ def _disks(run: RunStore, record: RunRecord) -> Iterator[checkpoints.Disks]:
     if cluster.gpus_per_node != record.spec.gpus_per_node:
         saved = record.spec.nodes * record.spec.gpus_per_node
         raise BadInput(
-            checkpoints.changed_world_size(saved, cluster.total_gpus), "submit a new run"
+            resume_point.changed_world_size(saved, cluster.total_gpus), "submit a new run"
         )
     clusters.require_no_run(fleet, but=run.name)
     with fleets.fleet_lock(fleet.name):
         dstack = dstack_server.connect(fleet.server)
         clusters.require_idle(dstack, fleet, but=run.name)
         run_secrets.renew(dstack, record)
+        logins = inspection.logins_of(placement.candidates(fleet, where))
+        if len(logins) > cluster.nodes:
+            with inspection.connected_where_possible(logins) as (found, _):
+                ranked = resume_point.rank_hosts(checkpoints.disks_of(found), record)
+            where = replace(where, prefer=ranked)
         with allocations.allocate(fleet, cluster, where) as allocation:
             yield checkpoints.disks_of(allocation.connections)

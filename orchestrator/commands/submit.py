@@ -12,7 +12,7 @@ from orchestrator.models.run import RunRecord, RunStatus
 from orchestrator.planning import placement
 from orchestrator.planning.plan import Plan, Submission, make_plan
 from orchestrator.provision import clusters
-from orchestrator.runs import checkpoints, supervisor_process
+from orchestrator.runs import checkpoints, disk_space, supervisor_process
 from orchestrator.store import fleets, generated
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, admission_lock, all_runs
@@ -69,7 +69,7 @@ def _check_local_folder(plan: Plan) -> None:
     folder, keep = Path(plan.request.checkpoint_dir), plan.submission.policy.keep_checkpoints
     checkpoints.require_unused(checkpoints.THIS_MACHINE, str(folder))
     free = shutil.disk_usage(next(each for each in folder.parents if each.exists())).free
-    checkpoints.warn_of_risks(plan.launch, keep, {"this machine": free}, disks_sharing=1)
+    disk_space.warn_of_risks(plan.launch, keep, {"this machine": free})
 
 
 def _start(plan: Plan) -> Follower:

@@ -1,5 +1,6 @@
 """The trainers, each a folder with a `FRAMEWORK`. Only they and `node/` know their names."""
 
+import functools
 import importlib
 import pkgutil
 
@@ -11,6 +12,7 @@ def framework_names() -> list[str]:
     return [each.name for each in pkgutil.iter_modules(__path__) if each.name != "common"]
 
 
+@functools.cache
 def framework(name: str) -> Framework:
     if name not in framework_names():
         raise BadInput(f"there is no framework '{name}'", choices_hint(name, framework_names()))

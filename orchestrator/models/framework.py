@@ -9,6 +9,8 @@ from typing import Literal
 
 from orchestrator.models.recipe import FRAMEWORK_KEYS, Recipe
 from orchestrator.node.host.checkpoint_files import Listing
+from orchestrator.node.trainers.records import Checkpoint as Checkpoint
+from orchestrator.node.trainers.records import Step as Step
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -98,7 +100,7 @@ class Launch:
     checkpoint_bytes: int | None = None
     # Where the log does not say.
     total_steps: int | None = None
-    # Each host saves its own shards and loads everyone's.
+    # Each host saves its own shards and loads everyone's, so a resume first gathers them.
     needs_shared_disk: bool = False
     # Silence is no sign of a hang in a command that may never report a step.
     reports_steps: bool = True
@@ -116,48 +118,10 @@ class Launch:
         return enter + " ".join([*words, "exec", shlex.join(command)])
 
 
-@dataclass(frozen=True)
-class Step:
-    # Counted from 1.
-    number: int
-    # All of the trainer's metrics, under its own names.
-    metrics: Mapping[str, float]
-    reward: float | None = None
-    validation: float | None = None
-    seconds: float | None = None
-    tokens_per_gpu_second: float | None = None
-    # The first is a part of `seconds`, and the second is not.
-    saving_seconds: float | None = None
-    validation_seconds: float | None = None
-    loss: float | None = None
-    # The trainer's own number for it, where that differs.
-    logged_as: int | None = None
-    # The step is not done yet, and more lines about it are to come.
-    partial: bool = False
-    # The trainer may save soon, whatever its interval.
-    near_epoch_end: bool = False
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    step: int
-    # Its name within the run's folder.
-    folder: str
-    # What it lacks; None when it is complete on all ranks.
-    flaw: str | None
-    # The trainer got to the end of saving it, whatever has become of it since.
-    was_finished: bool
-    world_size: int | None = None
-    # Written on one host and read on any, so each host needs a copy.
-    driver_files: Sequence[str] = ()
-    # Files in the run's folder, with the text that points the trainer at this checkpoint.
-    trackers: Mapping[str, str] = field(default_factory=dict)
-
-
 StepReader = Callable[[str], Step | None]
 
 
-def _nothing(_: str) -> None:
+def _nothing(_: object) -> None:
     return None
 
 
@@ -183,3 +147,10 @@ class Framework:
     needs_inputs: bool = True
     # Those of the recipe's FRAMEWORK_KEYS that `plan` reads. A recipe with another is refused.
     recipe_keys: Sequence[str] = FRAMEWORK_KEYS
+    # The module of `node/trainers/` that reads its checkpoints beside the job. Without one they
+    # are not mirrored, and only a running supervisor prunes them.
+    node_module: str | None = None
+    # The step of a checkpoint that the user's own command starts from.
+    given_step: Callable[[Sequence[str]], int | None] = _nothing
+    # Its total is an estimate, so a run may rightly end before it.
+    estimates_total: bool = False

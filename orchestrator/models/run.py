@@ -1,14 +1,17 @@
 """What is kept about a run: enough for a new supervisor to carry on where another has died."""
 
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
 from orchestrator.models.framework import Launch, Source
+from orchestrator.models.warnings import RunWarning, WarningKind
 
 EndState = Literal["succeeded", "failed", "stopped"]
 State = Literal["preparing", "running", "recovering", EndState]
+# A supervisor of the last release reads every run's file, and refuses a kind that is new to it.
 FaultKind = Literal["crash", "hang", "cluster", "host"]
 EventKind = Literal[
     "sent",
@@ -47,6 +50,8 @@ class Policy(BaseModel):
     # 0 keeps them all.
     keep_checkpoints: int = 2
     idle_timeout: float = 300
+    mirror: bool = True
+    stop_on: list[WarningKind] = []
 
 
 class FabricCheckOptions(BaseModel, frozen=True):
@@ -92,12 +97,14 @@ class Attempt(BaseModel):
     log_offset: int
     # The step of the checkpoint that it was told to continue from.
     resumed_from: int | None = None
+    checkpoint_folder: str | None = None
     sent: datetime | None = None
     # The last step that it reported, and when that was seen.
     step: int | None = None
     progressed: datetime | None = None
     ended: datetime | None = None
     fault: FaultKind | None = None
+    lost_hosts: list[str] = []
 
 
 class Event(BaseModel):
@@ -117,9 +124,14 @@ class RunProgress(BaseModel):
     loss: float | None = None
     tokens_per_gpu_second: float | None = None
     seconds_left: float | None = None
+    step_seconds: float | None = None
+    # JSON has no NaN, so the latest reward or loss stands here, as text, while it is not finite.
+    non_finite: dict[str, str] = {}
 
     @property
     def reward(self) -> float | None:
+        if "reward" in self.non_finite:
+            return float(self.non_finite["reward"])
         return self.recent_rewards[-1] if self.recent_rewards else None
 
 
@@ -132,11 +144,24 @@ class RunCluster(BaseModel):
     prepared_id: str | None = None
     hosts: list[str] = []
     checkpoints_shared: bool = False
+    # By host: where the disk with the run's checkpoints was mounted when the host joined.
+    mount_points: dict[str, str] = {}
+    # No fabric check came before this cluster, so its image check has to stand for one.
+    is_fabric_unmeasured: bool = False
     # What the image's name meant at the first attempt, which every later one uses too.
     image_digests: list[str] = []
     metrics_url: str | None = None
     dashboard_port: int | None = None
     ray_daemon: ProcessId | None = None
+
+
+class Rollback(BaseModel, frozen=True):
+    """Keeps the next attempt from the newest checkpoint."""
+
+    at_most: int
+    # Why the later ones are skipped.
+    reason: str
+    healthy_only: bool = False
 
 
 class RunStatus(BaseModel):
@@ -151,13 +176,25 @@ class RunStatus(BaseModel):
     ended: datetime | None = None
     history: list[Attempt] = []
     events: list[Event] = []
-    # The newest checkpoint that was seen complete, and the faults since.
+    warnings: list[RunWarning] = []
+    warnings_posted: int = 0
+    # The newest checkpoint that was seen complete, and the newest with a copy on a second host.
     checkpoint_step: int | None = None
+    mirrored_step: int | None = None
+    # What keeps checkpoints from being mirrored or pruned.
+    checkpoint_problem: str | None = None
+    # The furthest that any checkpoint has got, and the faults since.
+    furthest_step: int = 0
     failures: int = 0
+    rollback: Rollback | None = None
+    went_back_from_non_finite: bool = False
+    # The longest time between two steps, without saving and validation.
+    longest_step_seconds: float = 0
     # On adoption it is set once the job has been looked at, so that the record is current.
     supervisor: ProcessId | None = None
     out_of_contact: bool = False
     stop_requested: bool = False
+    stop_reason: str | None = None
     # What is left to do when the run has ended. A new run has no cluster to release yet.
     notified: bool = False
     released: bool = True
@@ -169,22 +206,26 @@ class RunStatus(BaseModel):
     def add_attempt(self, attempt: Attempt) -> None:
         if not self.is_over:
             self.history.append(attempt)
+            self.rollback = None
 
     def set_running(self, attempt: Attempt) -> None:
         """The last attempt's job is submitted, and has got as far as `attempt` says."""
         if not self.is_over:
             self.state, self.history[-1] = "running", attempt
 
-    def set_recovering(self, fault: FaultKind, got_further: bool) -> None:
+    def set_recovering(
+        self, fault: FaultKind, got_further: bool, lost_hosts: Sequence[str] = ()
+    ) -> None:
         if self.is_over:
             return
         self.state, self.out_of_contact = "recovering", False
         self.history[-1].ended, self.history[-1].fault = now(), fault
+        self.history[-1].lost_hosts = list(lost_hosts)
         self.failures = 1 if got_further else self.failures + 1
 
-    def request_stop(self) -> None:
+    def request_stop(self, reason: str | None = None) -> None:
         if not self.is_over:
-            self.stop_requested = True
+            self.stop_requested, self.stop_reason = True, reason
 
     def finish(self, state: EndState, reason: str | None = None) -> None:
         if self.is_over:
@@ -197,13 +238,17 @@ class RunStatus(BaseModel):
     def reopen(self, checkpoint_step: int | None) -> None:
         self.state, self.reason, self.ended = "recovering", None, None
         self.failures, self.checkpoint_step = 0, checkpoint_step
+        self.furthest_step, self.went_back_from_non_finite = checkpoint_step or 0, False
         self.stop_requested = self.notified = self.released = False
         self.events.append(Event(kind="resume", message="resumed on request"))
 
     def reach_checkpoint(self, step: int | None) -> None:
         """Steps that are lost again at the next fault are no progress; a checkpoint is."""
         if step is not None and step > (self.checkpoint_step or 0):
-            self.checkpoint_step, self.failures = step, 0
+            self.checkpoint_step = step
+            # After a rollback, saving the same step again must not renew the retries.
+            if step > self.furthest_step:
+                self.furthest_step, self.failures = step, 0
 
     def continue_from(self, step: int | None) -> None:
         """A checkpoint from before the last fault, seen only now, does not undo that fault."""
@@ -211,6 +256,9 @@ class RunStatus(BaseModel):
         self.reach_checkpoint(step)
         if had_fault:
             self.failures = max(self.failures, 1)
+        self.checkpoint_step = step
+        if (self.mirrored_step or 0) > (step or 0):
+            self.mirrored_step = None
 
     def mark_notified(self) -> None:
         """Like `mark_released`, this is void if the run has been resumed meanwhile."""
@@ -234,6 +282,7 @@ class RunSummary(BaseModel, frozen=True):
     ended: datetime | None
     attempts: int
     events: list[Event]
+    warnings: list[RunWarning]
     out_of_contact: bool
     step: int | None
     total_steps: int | None
@@ -244,6 +293,7 @@ class RunSummary(BaseModel, frozen=True):
     seconds_left: float | None
     checkpoint_dir: str
     checkpoint_step: int | None
+    mirrored_step: int | None
     fleet: str | None
     hosts: list[str]
     image: str | None
@@ -277,6 +327,11 @@ class RunRecord(BaseModel):
     @property
     def attempts(self) -> int:
         return max(len(self.status.history), 1)
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether each checkpoint is to have a copy on a second host."""
+        return self.policy.mirror and self.spec.nodes > 1 and not self.cluster.checkpoints_shared
 
     def claim_cluster(self, cluster_id: str | None = None) -> None:
         """The run must release it. With no id, that is whichever cluster it is about to start."""

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
 # With either one set, verl and Ray refuse to start or pick the wrong GPU.
 FORBIDDEN_VARIABLES = ("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 STATE = Path("/run/clusterctl")  # the shell scripts know this path too
+# In the log of a command on each node, starts each line from a node other than the first.
+OTHER_NODE_PREFIX = "(node"
 PACKAGE_PARENT = Path(__file__).resolve().parent.parent
+
+
+def make_state_folder() -> None:
+    """A caller that arrives through ssh finds the image's Python by this."""
+    STATE.mkdir(parents=True, exist_ok=True)
+    (STATE / "python").write_text(sys.executable)
 
 
 def say(message: str) -> None:

@@ -29,7 +29,7 @@ class Placement:
     checkpoint_dir: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     exclude: Sequence[str] = ()
-    # The hosts that a run is on already.
+    # These hosts come first, in this order.
     prefer: Sequence[str] = ()
 
     def for_recipe(self, recipe: Recipe) -> "Placement":
@@ -47,7 +47,7 @@ def of_run(record: RunRecord) -> Placement:
 
 
 def candidates(fleet: Fleet, placement: Placement) -> list[Host]:
-    """The hosts that may be used, a run's own first and those that a check has blamed last."""
+    """The hosts that may be used: the preferred ones first, and those that a check blamed last."""
     exclude = placement.exclude
     aliases = {
         alias: host.name
@@ -64,7 +64,8 @@ def candidates(fleet: Fleet, placement: Placement) -> list[Host]:
     if not left:
         raise BadInput("--exclude leaves no host", "leave some of them in")
     blamed = check_history.blamed_hosts(fleet.name)
-    return sorted(left, key=lambda host: (host.name not in placement.prefer, host.name in blamed))
+    places = {name: place for place, name in enumerate(placement.prefer)}
+    return sorted(left, key=lambda host: (places.get(host.name, len(places)), host.name in blamed))
 
 
 def in_fleet_order(fleet: Fleet, hosts: Sequence[Host]) -> list[Host]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.clients.jobs.base import Jobs, JoinedNode
 from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.diagnosis.causes import diagnose_text
 from orchestrator.errors import BadInput, Failed, Unreachable
 from orchestrator.hosts.network import public_addresses
 from orchestrator.models.cluster import ClusterSpec, Fleet
@@ -118,10 +119,13 @@ def has_secrets(
 
 def _require_alive(dstack: "Dstack", state: "TaskState", fleet: Fleet) -> None:
     if state.is_over:
-        raise Failed(
+        text = dstack_runs.log_of_failure(dstack, state)
+        # On a busy host, `ray start` can give up on a head that is merely slow.
+        was_slow = any(each.category == "ray-start-timeout" for each in diagnose_text(text))
+        raise (dstack_runs.BadContainers if was_slow else Failed)(
             dstack_runs.explain_end(dstack, state, fleet.hosts),
             f"clusterctl dstack logs {state.name}",
-            log=dstack_runs.log_of_failure(dstack, state),
+            log=text,
         )
 
 

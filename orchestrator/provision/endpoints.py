@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.clients.jobs.spmd import NodeJobs
+from orchestrator.clients.local_ray import LocalFiles
 from orchestrator.clients.processes import free_port, is_alive
 from orchestrator.clients.ssh import tunnel
+from orchestrator.clients.ssh.container import HeadContainer
 from orchestrator.errors import BadInput, Unreachable
 from orchestrator.models.cluster import Fleet, Login
 from orchestrator.models.run import RunRecord
-from orchestrator.node.peers import JOB_SSH_PORT
 from orchestrator.provision import dstack_runs, dstack_server, inspection
 from orchestrator.render.tasks import DASHBOARD_PORT, RAY_TOKEN, ray_task_name, secret_name
 from orchestrator.store.fleets import require_fleet
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 class JobEndpoint:
     """All that it takes to reach a cluster's jobs, with no further question to dstack's server."""
 
-    dstack: "Dstack"
     head: Login
+    # The private key that the containers accept.
+    key: str = field(repr=False)
     # None where the task runs a command on each node, with no Ray.
     token: str | None = field(repr=False)
 
@@ -36,25 +38,28 @@ class JobEndpoint:
     def dashboard(self, preferred_port: int = 0) -> Iterator[RayJobs]:
         if self.token is None:
             raise BadInput("the running job uses no Ray", "clusterctl ray up, once it has ended")
-        port = free_port(preferred_port)
-        # dstack's containers share their host's network, so its loopback is theirs.
-        with (
-            inspection.connected({"the first node": self.head}) as hosts,
-            tunnel.forward_port(hosts["the first node"], DASHBOARD_PORT, port),
-        ):
-            yield RayJobs(port, self.token)
+        with self.entered(preferred_port) as (jobs, _):
+            assert isinstance(jobs, RayJobs)
+            yield jobs
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Jobs]:
-        if self.token is not None:
-            with self.dashboard() as jobs:
-                yield jobs
-            return
+        with self.entered() as (jobs, _):
+            yield jobs
+
+    @contextlib.contextmanager
+    def entered(self, preferred_port: int = 0) -> Iterator[tuple[Jobs, HeadContainer]]:
         with (
             inspection.connected({"the first node": self.head}) as hosts,
-            hosts["the first node"].into_container(JOB_SSH_PORT, self.dstack.user_key) as container,
+            contextlib.closing(HeadContainer(hosts["the first node"], self.key)) as container,
         ):
-            yield NodeJobs(container)
+            if self.token is None:
+                yield NodeJobs(container), container
+                return
+            # dstack's containers share their host's network, so its loopback is theirs.
+            port = free_port(preferred_port)
+            with tunnel.forward_port(hosts["the first node"], DASHBOARD_PORT, port):
+                yield RayJobs(port, self.token, container), container
 
 
 def endpoint_for(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> JobEndpoint:
@@ -64,8 +69,9 @@ def endpoint_for(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> JobEndpo
             f"the head of {state.name} is {state.jobs[0].status}", "clusterctl ray up"
         )
     if state.name != ray_task_name(fleet.name):
-        return JobEndpoint(dstack, head.login, None)
-    return JobEndpoint(dstack, head.login, dstack.secret(secret_name(fleet.name, RAY_TOKEN)) or "")
+        return JobEndpoint(head.login, dstack.user_key, None)
+    token = dstack.secret(secret_name(fleet.name, RAY_TOKEN)) or ""
+    return JobEndpoint(head.login, dstack.user_key, token)
 
 
 def task_of_run(record: RunRecord) -> tuple["Dstack", Fleet, "TaskState"]:
@@ -82,11 +88,21 @@ def endpoint_for_run(record: RunRecord) -> JobEndpoint:
 
 
 def local_jobs(record: RunRecord) -> RayJobs:
-    run = RunStore(record.name)
+    run, port, daemon = (
+        RunStore(record.name),
+        record.cluster.dashboard_port,
+        record.cluster.ray_daemon,
+    )
     with contextlib.suppress(FileNotFoundError):
-        if record.cluster.dashboard_port and is_alive(record.cluster.ray_daemon):
-            return RayJobs(record.cluster.dashboard_port, run.token_file.read_text())
+        if port and daemon and is_alive(daemon):
+            return RayJobs(port, run.token_file.read_text(), LocalFiles(daemon.pid))
     raise Unreachable(f"the Ray node of {record.name} has ended", f"see {run.ray_log_file}")
+
+
+def jobs_of_run(record: RunRecord) -> contextlib.AbstractContextManager[Jobs]:
+    if record.spec.is_local:
+        return contextlib.nullcontext(local_jobs(record))
+    return endpoint_for_run(record).opened()
 
 
 def open_for_run(

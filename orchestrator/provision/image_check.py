@@ -25,8 +25,9 @@ class ImageCheck:
 
 
 def image_check_for(
-    cluster: ClusterSpec, launch: Launch, gate: FabricCheckOptions | None
+    cluster: ClusterSpec, launch: Launch, gate: FabricCheckOptions | None, is_gate: bool = False
 ) -> ImageCheck:
+    """With `is_gate` it stands for the fabric check, and so a slow all-reduce fails it."""
     names = names_in_logs(cluster.hosts)
     # With --skip-check the user has accepted the fabric as it is.
     threshold = options_of(gate).threshold(cluster) if gate else None
@@ -35,6 +36,8 @@ def image_check_for(
         verdict = judge_image(
             text, cluster.nodes, cluster.uses_rdma, launch.on_gpus, names, threshold
         )
+        if is_gate and verdict.too_slow:
+            raise Failed(verdict.too_slow, "clusterctl rccl-check", log=text)
         if not verdict.passed:
             raise Failed(
                 f"{verdict.message}, so the job was not submitted",

@@ -160,12 +160,17 @@ def is_shared(connections: Connections, folder: str) -> bool:
         parallel.on_each(first, lambda each: as_root(each, "rm", "-f", marker))
 
 
-def describe_checkpoints(folder: str, shared: bool, hosts: int) -> str:
+def describe_checkpoints(folder: str, shared: bool, hosts: int, mirrors: bool = True) -> str:
     if hosts == 1:
         return f"checkpoints go to {folder}"
     if shared:
         return (
             f"checkpoints go to {folder}, which the hosts share, so a spare can replace a lost one"
+        )
+    if mirrors:
+        return (
+            f"checkpoints go to {folder} on each host's own disk, with a copy on a second host of "
+            "the run, so a spare can replace a lost one"
         )
     return (
         f"checkpoints go to {folder} on each host's own disk, so a run can resume only on the "

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator.errors import Failed
 from orchestrator.models.cluster import ClusterSpec, Fleet
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack
 
 log = logging.getLogger(__name__)
+Measuring = Literal["anew", "if needed", "never"]
 
 
 class FabricCheckFailed(Failed):
@@ -50,14 +51,14 @@ def checked_hosts(
     where: Placement,
     gate: FabricCheckOptions | None,
     require: Callable[[Allocation], None],
-    measure_anew: bool,
+    measure: Measuring,
 ) -> Iterator[Allocation]:
     """`require` may refuse the hosts before they are measured. No job may be using the GPUs."""
     while True:
         with allocations.allocate(fleet, cluster, where) as allocation:
             host_check.require_usable(allocation.findings, with_fabric=gate is not None)
             require(allocation)
-            report = _measure(dstack, allocation, gate, measure_anew)
+            report = _measure(dstack, allocation, gate, measure)
             if report is None or report.judgement.verdict == "pass":
                 yield allocation
                 return
@@ -72,7 +73,7 @@ def _measure(
     dstack: "Dstack",
     allocation: Allocation,
     gate: FabricCheckOptions | None,
-    anew: bool,
+    when: Measuring,
 ) -> CheckReport | None:
     cluster = allocation.cluster
     if gate is None:
@@ -81,7 +82,10 @@ def _measure(
     if cluster.total_gpus == 1:
         log.info("one GPU uses no fabric, so there is none to check")
         return None
-    if not anew and check_history.has_recent_pass(cluster, options_of(gate).threshold(cluster)):
+    threshold = options_of(gate).threshold(cluster)
+    if when == "never" or (
+        when == "if needed" and check_history.has_recent_pass(cluster, threshold)
+    ):
         return None
     dstack_runs.stop(dstack, training_task_names(cluster.fleet_name))
     report = fabric_check.measure(dstack, allocation, options_of(gate), force=True)

@@ -27,6 +27,8 @@ class ImageVerdict:
     message: str
     warnings: list[str] = field(default_factory=list)
     fix: str = ""
+    # By itself only a warning, where rccl-tests has measured the fabric.
+    too_slow: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ def _judge_speed(
     if timings:
         usual = statistics.median(each.tflops for each in timings)
         message += f"; a GPU multiplies bf16 matrices at {usual:.0f} TFLOPS"
-    return ImageVerdict(passed=True, message=message, warnings=[*warnings, *_slow_gpus(timings)])
+    return ImageVerdict(
+        passed=True, message=message, warnings=[*warnings, *_slow_gpus(timings)], too_slow=slow
+    )
 
 
 def _slow_gpus(timings: Sequence[GpuTiming]) -> Iterator[str]:

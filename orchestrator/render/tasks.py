@@ -27,10 +27,11 @@ _PERF_ARGUMENTS = ("-b", "8M", "-e", "8G", "-f", "2", "-g", "1", "-w", "5", "-n"
 # The sweep moves 1.7 TB, which takes seconds over RDMA and far longer over TCP.
 _RDMA_TIME_LIMIT, TCP_TIME_LIMIT = 300, 3600
 MEASURE_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/rccl/measure.sh"
+KEEPER_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/checkpoints/keeper.sh"
 JOBS_SCRIPT = f"{_WORKING_DIR}/{NODE_PACKAGE}/node_jobs.sh"
 
 # The folders of `node/` that any job may need, since the next job may get the same containers.
-JOB_PROGRAMS = ("image_check", "prepare")
+JOB_PROGRAMS = ("checkpoints", "image_check", "prepare", "trainers")
 _TRAINING_ENV = {"NCCL_DEBUG": "WARN", "PYTHONUNBUFFERED": "1"}
 _RAY_ENV = {
     **_TRAINING_ENV,

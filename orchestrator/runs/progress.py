@@ -14,6 +14,7 @@ from orchestrator.util.durations import format_duration
 from orchestrator.util.text import strip_colours
 
 _RECENT_STEPS = 20
+_MAX_LINE_BYTES = 2**20
 
 
 class LogReader:
@@ -25,11 +26,20 @@ class LogReader:
         """Holds back a last line that is still being written, unless the log is complete."""
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)
-            for data in file:
-                if self._offset >= until or not (to_the_end or data.endswith(b"\n")):
+            while data := file.readline(_MAX_LINE_BYTES):
+                is_whole = to_the_end or data.endswith(b"\n") or len(data) == _MAX_LINE_BYTES
+                if self._offset >= until or not is_whole:
                     return
                 self._offset += len(data)
                 yield from strip_colours(data.decode(errors="replace")).splitlines()
+
+
+def pieces_of_log(path: Path, offset: int = 0) -> Iterator[str]:
+    """Each ends with a line, so that no character or colour code is cut."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        while data := file.read(_MAX_LINE_BYTES) + file.readline(_MAX_LINE_BYTES):
+            yield strip_colours(data.decode(errors="replace"))
 
 
 def _is_number(value: float | None) -> TypeGuard[float]:
@@ -47,6 +57,7 @@ class Progress:
         self._validations: dict[int, float] = {}
         self._seconds: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._throughput: float | None = None
+        self._non_finite: dict[str, str] = {}
 
     def read(self, line: str) -> Step | None:
         self.total_steps = self._framework.read_total_steps(line) or self.total_steps
@@ -55,6 +66,7 @@ class Progress:
             return None
         if not step.partial:
             self.step = step.number
+        self._note_non_finite(step)
         if _is_number(step.reward):
             self._rewards[step.number] = step.reward
         if _is_number(step.validation):
@@ -66,6 +78,13 @@ class Progress:
         if _is_number(step.tokens_per_gpu_second):
             self._throughput = step.tokens_per_gpu_second
         return step
+
+    def _note_non_finite(self, step: Step) -> None:
+        for name, value in (("reward", step.reward), ("loss", step.loss)):
+            if _is_number(value):
+                self._non_finite.pop(name, None)
+            elif value is not None:
+                self._non_finite[name] = str(value)
 
     @property
     def seconds_left(self) -> float | None:
@@ -89,6 +108,8 @@ class Progress:
             loss=self._loss,
             tokens_per_gpu_second=self._throughput,
             seconds_left=self.seconds_left,
+            step_seconds=statistics.median_low(self._seconds) if self._seconds else None,
+            non_finite=dict(self._non_finite),
         )
 
     def describe(self, step: Step) -> str:

@@ -62,6 +62,10 @@ class RunStore:
         return self.folder / "launch-error.json"
 
     @property
+    def findings_file(self) -> Path:
+        return self.folder / "findings.json"
+
+    @property
     def webhook_file(self) -> Path:
         return self.folder / "webhook"
 
@@ -126,7 +130,7 @@ def admission_lock() -> contextlib.AbstractContextManager[None]:
 
 
 def write_log_at(path: Path, offset: int, data: bytes) -> None:
-    """Writing by position makes Ray's replays from the start, and a second writer, harmless."""
+    """Writing by position makes a repeated piece, and a second writer, harmless."""
     make_private_folder(path.parent)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.seek(offset)

@@ -20,9 +20,11 @@ from orchestrator.supervisor.events import MessagesHandler
 from orchestrator.supervisor.fleet_backend import FleetBackend
 from orchestrator.supervisor.local_backend import LocalBackend
 from orchestrator.supervisor.supervisor import Supervisor
+from orchestrator.util.files import is_disk_full
 
 log = logging.getLogger("orchestrator")
-_MAX_CRASHES = 10
+# In a row, with none of them after so long a time of work.
+_MAX_CRASHES, _SETTLED_SECONDS = 10, 600
 
 
 @contextlib.contextmanager
@@ -72,17 +74,32 @@ def main(run: RunStore) -> None:
     # The tasks' files are written here, and never over the user's.
     os.chdir(run.folder)
     with sole_holder(run.supervisor_lock_file) as is_sole:
-        for _ in range(_MAX_CRASHES if is_sole else 0):
-            backend: Backend = FleetBackend(run) if run.read().spec.fleet else LocalBackend(run)
-            try:
-                _supervise(run, backend)
+        crashes = 0
+        while is_sole and crashes < _MAX_CRASHES:
+            began = time.monotonic()
+            if _supervise_until_a_crash(run):
                 return
-            except Exception as error:  # the job is left alone, and taken up again from its record
-                traceback.print_exc()
+            crashes = 1 if time.monotonic() - began > _SETTLED_SECONDS else crashes + 1
+
+
+def _supervise_until_a_crash(run: RunStore) -> bool:
+    """After one, the job is left alone, and taken up again from its record."""
+    while True:
+        backend: Backend = FleetBackend(run) if run.read().spec.fleet else LocalBackend(run)
+        try:
+            _supervise(run, backend)
+            return True
+        except Exception as error:
+            # Space may come back at any time, so a full disk is waited out.
+            if not is_disk_full(error):
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
                 log.warning("the supervisor crashed: %s; see %s", error, run.supervisor_log_file)
                 time.sleep(5)
-            finally:
-                backend.close()
+                return False
+        finally:
+            backend.close()
+        time.sleep(10)
 
 
 if __name__ == "__main__":

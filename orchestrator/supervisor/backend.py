@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from orchestrator.clients.jobs.base import Jobs
+from orchestrator.clients.keeper import KeeperClient
 from orchestrator.models.framework import Checkpoint
 from orchestrator.provision.image_check import ImageCheck
 from orchestrator.runs import checkpoints
@@ -26,6 +27,12 @@ class Backend(Protocol):
     def disks(self) -> checkpoints.Disks | None:
         """None unless every host of the run answers."""
 
+    def keeper(self) -> KeeperClient | None:
+        """None where no keeper can run. Raises Unreachable as `jobs` does."""
+
+    def addresses(self) -> dict[str, str]:
+        """By which the run's hosts reach each other."""
+
     def image_check(self) -> ImageCheck | None:
         """What a new cluster has to pass."""
 
@@ -37,5 +44,10 @@ class Backend(Protocol):
 
 
 def ready_checkpoint(run: RunStore, disks: checkpoints.Disks, chosen: Checkpoint | None) -> None:
-    for each in checkpoints.make_ready(disks, run.read(), chosen):
-        record_event(run, "recovery", f"skipping the checkpoint of step {each.step}: {each.flaw}")
+    record = run.read()
+    if not record.spec.launch.reports_steps:
+        return
+    rollback = record.status.rollback
+    for each in checkpoints.make_ready(disks, record, chosen):
+        why = each.flaw or (rollback.reason if rollback else "these hosts cannot load it")
+        record_event(run, "recovery", f"skipping the checkpoint of step {each.step}: {why}")

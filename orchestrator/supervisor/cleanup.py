@@ -3,15 +3,14 @@
 import logging
 import time
 
-from orchestrator.clients import webhook
-from orchestrator.errors import ClusterctlError, Unreachable
+from orchestrator.errors import ClusterctlError
 from orchestrator.models.run import RunRecord, now
+from orchestrator.runs import diagnosis
 from orchestrator.store.runs import RunStore
+from orchestrator.supervisor import notifications
 from orchestrator.supervisor.backend import Backend
-from orchestrator.supervisor.events import record_event
 
 log = logging.getLogger(__name__)
-_WEBHOOK_PAUSES = (2, 10, 60, 0)
 _ASK_AGAIN_SECONDS = 30
 
 
@@ -19,8 +18,10 @@ def clean_up(run: RunStore, backend: Backend) -> None:
     """Returns early if the run is resumed meanwhile."""
     if not keeps_cluster(run.read()):
         _release(run, backend)
+    if run.read().status.state == "failed":
+        diagnosis.of_failed_run(run)
     if not run.read().status.notified:
-        _notify(run)
+        notifications.post_result(run)
         with run.editing() as record:
             record.status.mark_notified()
     _release(run, backend)
@@ -29,26 +30,6 @@ def clean_up(run: RunStore, backend: Backend) -> None:
 def keeps_cluster(record: RunRecord) -> bool:
     """Whether it stays up for a next job, until the idle timeout."""
     return record.has_started and not record.spec.is_local
-
-
-def _notify(run: RunStore) -> None:
-    if not run.webhook_file.exists():
-        return
-    summary = run.read().summary()
-    text = f"{summary.name} {summary.state} at step {summary.step or 0}"
-    if summary.reason:
-        text += f": {summary.reason}"
-    result = summary.model_dump(mode="json") | {"text": text}
-    for pause in _WEBHOOK_PAUSES:
-        try:
-            webhook.post(run.webhook_file.read_text(), result)
-            return
-        except Unreachable as error:
-            trouble = error
-            if pause:
-                log.warning("%s; trying again in %d s", error, pause)
-            time.sleep(pause)
-    record_event(run, "webhook", f"the result was not delivered: {trouble}")
 
 
 def _release(run: RunStore, backend: Backend) -> None:

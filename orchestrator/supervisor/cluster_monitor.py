@@ -12,13 +12,15 @@ from orchestrator.supervisor.heartbeat import Heartbeat
 from orchestrator.util import parallel
 
 _POLL_SECONDS, DSTACK_SECONDS = 3, 60
+# Spares that can confirm the loss of all the run's hosts. Some may be down themselves.
+_OBSERVERS = 3
 
 
 class ClusterMonitor:
     def __init__(self, fleet: Fleet, record: RunRecord) -> None:
         own = [host for host in fleet.hosts if host.name in record.cluster.hosts]
         others = [host for host in fleet.hosts if host.name not in record.cluster.hosts]
-        self.heartbeat = Heartbeat(own, others[:1] if len(own) == 1 else ())
+        self.heartbeat = Heartbeat(own, others[:_OBSERVERS])
         self.task_fault: str | None = None
         # Since when every host and dstack have answered without a break.
         self.all_well_since: float | None = None

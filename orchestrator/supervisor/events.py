@@ -1,5 +1,6 @@
 """What the supervisor says: to whoever follows the run, and on the run's timeline."""
 
+import contextlib
 import json
 import logging
 
@@ -16,7 +17,8 @@ class MessagesHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         line = {"time": record.created, "level": record.levelno, "message": record.getMessage()}
-        with self._file.open("a") as file:
+        # A full disk must not end the supervision.
+        with contextlib.suppress(OSError), self._file.open("a") as file:
             file.write(json.dumps(line) + "\n")
 
 

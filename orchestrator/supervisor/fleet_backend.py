@@ -7,7 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.clients.jobs.base import Jobs
+from orchestrator.clients.keeper import KeeperClient
+from orchestrator.clients.ssh.container import HeadContainer
 from orchestrator.errors import ClusterctlError, Unreachable
+from orchestrator.frameworks import framework
 from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import RunRecord, now
@@ -19,12 +22,13 @@ from orchestrator.provision import (
     dstack_runs,
     dstack_server,
     endpoints,
+    inspection,
     preflight,
     run_secrets,
 )
 from orchestrator.provision.image_check import ImageCheck, cached_image_check, image_check_for
-from orchestrator.render.tasks import training_task_names
-from orchestrator.runs import checkpoints
+from orchestrator.render.tasks import KEEPER_SCRIPT, training_task_names
+from orchestrator.runs import checkpoints, resume_point
 from orchestrator.store import fleets
 from orchestrator.store.runs import RunStore, all_runs
 from orchestrator.supervisor.backend import ready_checkpoint
@@ -49,6 +53,9 @@ class FleetBackend:
         self._tunnel = contextlib.ExitStack()
         self._endpoint: endpoints.JobEndpoint | None = None
         self._jobs: Jobs | None = None
+        self._container: HeadContainer | None = None
+        # By the cluster's id. Containers of an earlier release have none.
+        self._has_keeper: dict[str | None, bool] = {}
         self._monitor: ClusterMonitor | None = None
         self._unanswered = 0
 
@@ -78,8 +85,23 @@ class FleetBackend:
                 each.login.hostname for each in answering
             ]:
                 raise Unreachable(f"{self._endpoint.head} does not answer")
-            self._jobs = self._tunnel.enter_context(self._endpoint.opened())
+            self._jobs, self._container = self._tunnel.enter_context(self._endpoint.entered())
         return self._jobs
+
+    def keeper(self) -> KeeperClient | None:
+        record = self._run.read()
+        if not framework(record.spec.framework).node_module:
+            return None
+        self.jobs()
+        assert self._container
+        if record.cluster.id not in self._has_keeper:
+            self._has_keeper[record.cluster.id] = self._container.has(KEEPER_SCRIPT)
+        client = KeeperClient(self._container, checkpoints.folder_of(record))
+        return client if self._has_keeper[record.cluster.id] else None
+
+    def addresses(self) -> dict[str, str]:
+        names = self._run.read().cluster.hosts
+        return {host.name: str(host.address) for host in self._fleet().hosts if host.name in names}
 
     def _find_endpoint(self) -> endpoints.JobEndpoint:
         try:
@@ -98,7 +120,8 @@ class FleetBackend:
     def raise_if_broken(self, silent_seconds: float, refusing_seconds: float) -> None:
         monitor = self._monitoring()
         if monitor.heartbeat.lost:
-            raise AttemptFailed("host", monitor.heartbeat.lost)
+            host, message = monitor.heartbeat.lost
+            raise AttemptFailed("host", message, lost_hosts=[host])
         if monitor.task_fault:
             raise AttemptFailed("cluster", monitor.task_fault)
         well_for = time.monotonic() - (monitor.all_well_since or time.monotonic())
@@ -125,7 +148,12 @@ class FleetBackend:
             return None
         fleet, cluster = self._place(record)
         hosts = [host for host in fleet.hosts if host.name in record.cluster.hosts]
-        return image_check_for(replace(cluster, hosts=hosts), record.spec.launch, record.spec.gate)
+        return image_check_for(
+            replace(cluster, hosts=hosts),
+            record.spec.launch,
+            record.spec.gate,
+            is_gate=record.cluster.is_fabric_unmeasured,
+        )
 
     def provision(self, *, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
         self._stop_monitoring()
@@ -156,31 +184,41 @@ class FleetBackend:
                     stored.claim_cluster()
                 # The trainer must be gone before its checkpoints are read.
                 dstack_runs.stop(dstack, training_task_names(fleet.name), abort=True)
-                where = self._without_stuck_hosts(dstack, fleet, record)
+                where = self._place_again(dstack, fleet, record)
             return Launcher(self._run, dstack, fleet).launch(cluster, where, secrets, doubt_fabric)
 
     def _continue_on(
         self, allocation: allocations.Allocation, record: RunRecord
     ) -> Checkpoint | None:
+        # Its copies would bring back what is about to be set aside.
+        if keeper := self.keeper():
+            keeper.stop()
         disks = checkpoints.disks_of(allocation.connections)
-        chosen = checkpoints.choose(disks, record)
+        chosen = resume_point.choose(disks, record)
         ready_checkpoint(self._run, disks, chosen)
         record_event(self._run, "recovery", "the hosts are healthy, and the cluster is still up")
         return chosen
 
-    def _without_stuck_hosts(
+    def _place_again(
         self, dstack: "Dstack", fleet: Fleet, record: RunRecord
     ) -> placement.Placement:
         where = placement.of_run(record)
         usable = placement.candidates(fleet, where)
-        try:
-            containers.wait_for_exit(dstack, fleet.name, usable)
-        except containers.StuckContainers as stuck:
-            if len(usable) - len(stuck.hosts) < record.spec.nodes:
-                raise
-            record_event(self._run, "recovery", str(stuck))
-            return replace(where, exclude=[*where.exclude, *stuck.hosts])
-        return where
+        with inspection.connected_where_possible(inspection.logins_of(usable)) as (found, silent):
+            if len(found) < record.spec.nodes:
+                parallel.raise_together(silent)
+            # Each later step would wait for these again.
+            left_out = list(silent)
+            try:
+                containers.wait_for_exit(dstack, fleet.name, [h for h in usable if h.name in found])
+            except containers.StuckContainers as stuck:
+                if len(found) - len(stuck.hosts) < record.spec.nodes:
+                    raise
+                record_event(self._run, "recovery", str(stuck))
+                left_out += stuck.hosts
+            free = {name: each for name, each in found.items() if name not in left_out}
+            ranked = resume_point.rank_hosts(checkpoints.disks_of(free), record)
+        return replace(where, prefer=ranked, exclude=[*where.exclude, *left_out])
 
     def _is_whole(self, allocation: allocations.Allocation, record: RunRecord) -> bool:
         if [

@@ -26,7 +26,8 @@ class Heartbeat:
         self._connections: dict[str, Connection] = {}
         self._heard = dict.fromkeys(self._hosts, time.monotonic())
         self._closed = threading.Event()
-        self.lost: str | None = None
+        # The host, and what shows its loss.
+        self.lost: tuple[str, str] | None = None
         for host in (*hosts, *observers):
             threading.Thread(target=self._listen, args=(host,), daemon=True).start()
         threading.Thread(target=self._judge, daemon=True).start()
@@ -58,11 +59,14 @@ class Heartbeat:
             for name, host in self._hosts.items():
                 silent = time.monotonic() - self._heard[name] > _SILENT_SECONDS
                 if silent and name not in self._connections and (peer := self._confirms_loss(host)):
-                    self.lost = f"{name} is lost: it answers neither this machine nor {peer}"
+                    message = f"{name} is lost: it answers neither this machine nor {peer}"
+                    self.lost = name, message
                     break
 
     def _confirms_loss(self, host: Host) -> str | None:
-        name, connection = next(iter(dict(self._connections).items()), (None, None))
+        # The run's own hosts first: if they reach it, the job may well be healthy.
+        witnesses = {**self.connections, **self._connections}
+        name, connection = next(iter(witnesses.items()), (None, None))
         if connection is None:
             return None
         remote, address = Remote(connection, seconds=10), str(host.address)

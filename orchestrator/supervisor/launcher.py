@@ -3,14 +3,14 @@
 import logging
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import Failed
+from orchestrator.frameworks import framework
 from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
 from orchestrator.planning import training_task
 from orchestrator.planning.placement import Placement
 from orchestrator.provision import clusters, images, inspection, preflight, uploads
 from orchestrator.provision.allocations import Allocation
-from orchestrator.runs import checkpoints
+from orchestrator.runs import checkpoints, disk_space, resume_point
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor.backend import ready_checkpoint
 from orchestrator.supervisor.events import record_event
@@ -32,41 +32,33 @@ class Launcher:
     def launch(
         self, cluster: ClusterSpec, where: Placement, secrets: dict[str, str], doubt_fabric: bool
     ) -> Checkpoint | None:
-        record = self._record
+        record, gate = self._record, self._record.spec.gate
+        # After a lost host the image check measures the fabric, which spares dstack a whole task.
+        measures = not (record.has_started and record.spec.check_image) or doubt_fabric
         with preflight.checked_hosts(
             self._dstack,
             self._fleet,
             cluster,
             where,
-            record.spec.gate,
+            gate,
             require=self._require_usable,
-            measure_anew=doubt_fabric,
+            measure="anew" if doubt_fabric else "if needed" if measures else "never",
         ) as allocation:
             for source in record.spec.sources.values():
                 uploads.upload(allocation.connections, source)
             if record.has_started:
-                disks = checkpoints.disks_of(allocation.connections)
-                ready_checkpoint(self._run, disks, self._checkpoint)
                 self._report_restart(allocation.cluster)
-        self._start_cluster(allocation.cluster, secrets)
+            self._start_cluster(allocation, secrets, is_fabric_unmeasured=not measures)
         return self._checkpoint
 
     def _require_usable(self, allocation: Allocation) -> None:
         """Comes before the fabric check, which takes minutes."""
         uploads.require_on_hosts(allocation.connections, list(self._record.spec.sources.values()))
         if self._record.has_started:
-            self._checkpoint = self._choose_checkpoint(allocation)
+            disks = checkpoints.disks_of(allocation.connections)
+            self._checkpoint = resume_point.choose(disks, self._record)
         else:
             self._check_checkpoint_folder(allocation)
-
-    def _choose_checkpoint(self, allocation: Allocation) -> Checkpoint | None:
-        try:
-            return checkpoints.choose(checkpoints.disks_of(allocation.connections), self._record)
-        except checkpoints.NoCheckpoint as error:
-            absent = [n for n in self._record.cluster.hosts if n not in allocation.connections]
-            if absent:
-                raise Failed(f"{', '.join(absent)} is needed, because {error}") from error
-            raise
 
     def _check_checkpoint_folder(self, allocation: Allocation) -> None:
         record, fleet, cluster = self._record, self._fleet, allocation.cluster
@@ -78,13 +70,17 @@ class Launcher:
             shared = fleet.checkpoints_shared and cluster.checkpoint_dir == fleet.checkpoint_dir
         with self._run.editing() as stored:
             stored.cluster.checkpoints_shared = shared
-        log.info("%s", inspection.describe_checkpoints(folder, shared, len(fleet.hosts)))
-        checkpoints.warn_of_risks(
-            record.spec.launch,
-            record.policy.keep_checkpoints,
-            checkpoints.free_space(cluster.hosts),
-            disks_sharing=1 if shared else cluster.nodes,
-        )
+        can_copy = framework(record.spec.framework).node_module is not None
+        mirrors = stored.mirrors and can_copy
+        log.info("%s", inspection.describe_checkpoints(folder, shared, len(fleet.hosts), mirrors))
+        disks = 1 if shared else cluster.nodes
+        if record.spec.launch.needs_shared_disk and disks > 1 and not can_copy:
+            log.warning(
+                "this trainer can resume on several hosts only from a folder that they share, so a "
+                "fault will end this run; name one with --checkpoint-dir"
+            )
+        keep, free = record.policy.keep_checkpoints, disk_space.free_space(cluster.hosts)
+        disk_space.warn_of_risks(record.spec.launch, keep, free, disks, mirrors)
 
     def _report_restart(self, cluster: ClusterSpec) -> None:
         before, hosts = self._record.cluster.hosts, [host.name for host in cluster.hosts]
@@ -94,8 +90,11 @@ class Launcher:
             message += f", with {spares} in place of {gone}"
         record_event(self._run, "recovery", message)
 
-    def _start_cluster(self, cluster: ClusterSpec, secrets: dict[str, str]) -> None:
+    def _start_cluster(
+        self, allocation: Allocation, secrets: dict[str, str], is_fabric_unmeasured: bool
+    ) -> None:
         dstack, pinned = self._dstack, self._record.cluster.image_digests
+        cluster = allocation.cluster
         task = training_task.task_for(cluster, self._record.spec)
         image = images.provide(dstack, cluster.hosts, task, pinned)
         with self._run.editing() as record:
@@ -103,8 +102,16 @@ class Launcher:
         ready = clusters.ready(
             dstack, self._fleet, cluster, task, image, secrets, force=True, owner=self._run
         )
-        with ready as (state, _), self._run.editing() as record:
-            record.claim_cluster(state.id)
-            record.cluster.hosts = [host.name for host in cluster.hosts]
-            record.cluster.metrics_url = dstack.metrics_url(state)
+        with ready as (state, _):
+            # Only now, since until here the next try may get hosts that have a newer checkpoint.
+            disks = checkpoints.disks_of(allocation.connections)
+            if self._record.has_started:
+                ready_checkpoint(self._run, disks, self._checkpoint)
+            mount_points = checkpoints.claim(disks, self._record)
+            with self._run.editing() as record:
+                record.claim_cluster(state.id)
+                record.cluster.hosts = [host.name for host in cluster.hosts]
+                record.cluster.mount_points |= mount_points
+                record.cluster.is_fabric_unmeasured = is_fabric_unmeasured
+                record.cluster.metrics_url = dstack.metrics_url(state)
         clusters.cancel_releases(self._fleet, but=self._run.name)

@@ -5,7 +5,7 @@ from orchestrator.clients.processes import end_tree, is_alive
 from orchestrator.models.framework import Checkpoint
 from orchestrator.provision.endpoints import local_jobs
 from orchestrator.provision.image_check import ImageCheck
-from orchestrator.runs import checkpoints
+from orchestrator.runs import checkpoints, resume_point
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor import local_ray
 from orchestrator.supervisor.backend import ready_checkpoint
@@ -35,6 +35,12 @@ class LocalBackend:
     def disks(self) -> checkpoints.Disks:
         return checkpoints.THIS_MACHINE
 
+    def keeper(self) -> None:
+        """The supervisor is beside the job here, and prunes by itself."""
+
+    def addresses(self) -> dict[str, str]:
+        return {}
+
     def image_check(self) -> ImageCheck | None:
         return None
 
@@ -45,7 +51,7 @@ class LocalBackend:
             local_ray.start(self._run)
         if not record.has_started:
             return None
-        chosen = checkpoints.choose(self.disks(), record)
+        chosen = resume_point.choose(self.disks(), record)
         ready_checkpoint(self._run, self.disks(), chosen)
         return chosen
 

@@ -8,19 +8,20 @@ import secrets
 import time
 
 from orchestrator.clients.processes import identify
-from orchestrator.diagnosis.causes import Diagnosis
 from orchestrator.errors import ClusterctlError, Failed, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint
-from orchestrator.models.run import Attempt, RunRecord, now
+from orchestrator.models.run import Attempt, RunRecord
 from orchestrator.provision import preflight
-from orchestrator.runs import checkpoints, diagnosis
+from orchestrator.runs import checkpoints, diagnosis, resume_point
 from orchestrator.store.runs import RunStore, write_log_at
-from orchestrator.supervisor import launch_error
-from orchestrator.supervisor.attempt import AttemptMonitor, prune
+from orchestrator.supervisor import launch_error, verdicts
+from orchestrator.supervisor.attempt import AttemptMonitor
 from orchestrator.supervisor.backend import Backend
-from orchestrator.supervisor.errors import AttemptFailed, FatalError
+from orchestrator.supervisor.checkpoint_care import note_newest
+from orchestrator.supervisor.errors import AttemptFailed, FatalError, NotFinite
 from orchestrator.supervisor.events import record_event
+from orchestrator.supervisor.job_follower import LogCopy
 from orchestrator.util.durations import format_duration
 from orchestrator.util.parallel import within
 from orchestrator.util.polling import Wait
@@ -66,17 +67,17 @@ class Supervisor:
                     self._backend.raise_if_broken(wait.elapsed, 0)
                     self._stop_jobs()
                     # Steps and saves have gone on since the request.
-                    AttemptMonitor(self._run, self._backend, self.mark_attached).read_log(
-                        to_the_end=True
-                    )
-                    prune(self._run, self._backend, only_look=True)
+                    monitor = AttemptMonitor(self._run, self._backend, self.mark_attached)
+                    monitor.read_log(to_the_end=True)
+                    monitor.checkpoints.finish()
                 break
             except Unreachable as error:
                 self._backend.disconnect()
                 wait.report(f"cannot stop the job yet: {error}")
             except (AttemptFailed, FatalError):
                 break
-        self._run.finish("stopped", "it was stopped on request")
+        reason = self._run.read().status.stop_reason
+        self._run.finish("stopped", reason or "it was stopped on request")
 
     def _stop_jobs(self) -> None:
         history = self._run.read().status.history
@@ -93,12 +94,12 @@ class Supervisor:
         else:
             raise Unreachable(f"{job_id} has not stopped", "clusterctl ray down --force")
         if history[-1].sent:
-            text = within(120, functools.partial(jobs.log, job_id))
-            write_log_at(self._run.log_file, history[-1].log_offset, text)
+            LogCopy(job_id, self._run.log_file, history[-1].log_offset).fetch_rest(jobs)
 
     def _watch_attempt(self) -> None:
+        monitor = AttemptMonitor(self._run, self._backend, self.mark_attached)
         try:
-            job = AttemptMonitor(self._run, self._backend, self.mark_attached).to_the_end()
+            job = monitor.to_the_end()
         except AttemptFailed as fault:
             self._end_attempt(fault)
             return
@@ -108,28 +109,34 @@ class Supervisor:
             # The same job has been readied before, so this time the cluster is to blame.
             self._end_attempt(AttemptFailed("cluster", str(refusal)))
             return
-        if job.status == "succeeded":
-            for _ in Wait(15):  # a supervisor that has just started is still connecting
-                if prune(self._run, self._backend):
-                    break
-            self._run.finish("succeeded")
-        elif job.status == "stopped":
-            self._run.finish("stopped", "its job was stopped on the cluster")
-        else:
+        if job.status == "failed":
             # Ray appends the log's last lines to its message; they are in the stored log too.
             cause = job.message.partition(", last available logs")[0].strip()
             self._end_attempt(AttemptFailed("crash", f"the trainer failed: {cause}"))
+            return
+        monitor.checkpoints.finish()
+        if job.status == "stopped":
+            self._run.finish("stopped", "its job was stopped on the cluster")
+        else:
+            self._run.finish(*verdicts.of_clean_exit(self._run.read(), monitor.log_copy.problem))
 
     def _end_attempt(self, fault: AttemptFailed) -> None:
-        found = diagnosis.of_last_attempt(self._run, str(fault))
-        root = next((each for each in found if each.rank not in ("warning", "fallback")), None)
+        run, root = self._run, None
+        if fault.kind in ("crash", "hang") and not isinstance(fault, NotFinite):
+            found = diagnosis.of_last_attempt(run, str(fault), only_the_end=True)
+            root = next((each for each in found if each.rank not in ("warning", "fallback")), None)
         where = f" on {root.host}" if root and root.host else ""
-        hint = f" ({root.category}{where})" if root and fault.kind in ("crash", "hang") else ""
-        record_event(self._run, "fault", f"{fault}{hint}")
-        if root and fault.kind == "crash":
-            _require_retry_can_help(self._run.read(), root)
-        with self._run.editing() as record:
-            record.status.set_recovering(fault.kind, _got_further_by_itself(record))
+        hint = f" ({root.category}{where})" if root else ""
+        record_event(run, "fault", f"{fault}{hint}")
+        rollback = verdicts.rollback_after(run.read(), fault, root)
+        with run.editing() as record:
+            record.status.rollback = rollback
+        verdicts.require_retry_can_help(record, fault, root)
+        with run.editing() as record:
+            record.status.went_back_from_non_finite |= isinstance(fault, NotFinite)
+            record.status.set_recovering(
+                fault.kind, verdicts.got_further_by_itself(record), fault.lost_hosts
+            )
 
     def _begin_attempt(self) -> None:
         run = self._run
@@ -149,9 +156,9 @@ class Supervisor:
             path = f"{checkpoints.folder_of(record)}/{chosen.folder}"
             command = framework(record.spec.framework).resume_command(command, path)
         elif record.has_started and not record.spec.launch.resumes_itself:
-            record_event(
-                run, "recovery", "no checkpoint was due yet, so training starts again from step 0"
-            )
+            start = resume_point.given_step(record) or 0
+            message = f"no checkpoint was due yet, so training starts again from step {start}"
+            record_event(run, "recovery", message)
         size = run.log_file.stat().st_size if run.log_file.exists() else 0
         divider = f"\n---- clusterctl: attempt {number} ----\n".encode() if number > 1 else b""
         write_log_at(run.log_file, size, divider)
@@ -162,10 +169,11 @@ class Supervisor:
             hosts=record.cluster.hosts,
             log_offset=size + len(divider),
             resumed_from=step,
+            checkpoint_folder=chosen.folder if chosen else None,
         )
         with run.editing() as record:
             record.status.add_attempt(attempt)
-            record.progress.step = step
+            record.progress.step, record.progress.non_finite = step, {}
 
     def _provision(self, record: RunRecord) -> Checkpoint | None:
         """A first attempt fails at once, while the user can still act. Later ones wait."""
@@ -191,12 +199,16 @@ class Supervisor:
             raise FatalError(_exhausted(record))
         # A frozen process keeps its GPU, and only the end of its container is sure to free that.
         restart = fault in ("hang", "cluster", "host") or failures > 1
-        doubt_fabric = fault == "host" or failures > 1
+        doubt_fabric = failures > 1 or (fault == "host" and not record.spec.check_image)
+        if not restart:
+            # One whose steps were not finite is still running.
+            with contextlib.suppress(ClusterctlError):
+                self._stop_jobs()
         wait, last_kind = Wait(None), None
         while True:
             try:
                 return self._backend.provision(restart=restart, doubt_fabric=doubt_fabric)
-            except checkpoints.NoCheckpoint as error:
+            except resume_point.NoCheckpoint as error:
                 raise FatalError(f"it cannot be resumed: {error}") from error
             except ClusterctlError as error:
                 if record.spec.is_local:
@@ -216,28 +228,8 @@ class Supervisor:
                 time.sleep(min(pause, max(record.policy.host_timeout - wait.elapsed, 1)))
 
     def _has_new_checkpoint(self) -> bool:
-        prune(self._run, self._backend)
-        record = self._run.read()
+        record = note_newest(self._run, self._backend)
         return record.policy.retries > 0 and record.status.failures == 0
-
-
-def _require_retry_can_help(record: RunRecord, root: Diagnosis) -> None:
-    if not root.retryable:
-        raise FatalError(f"a retry cannot help: {root.cause}")
-    never_trained = record.attempts == 1 and record.progress.step is None
-    if root.rank == "unknown" and never_trained and record.spec.launch.reports_steps:
-        last_line = root.evidence.splitlines()[-1]
-        raise FatalError(f"the trainer failed before its first step: {last_line}")
-
-
-def _got_further_by_itself(record: RunRecord) -> bool:
-    """The checkpoints of a command cannot be seen, so its steps or its time show progress."""
-    *earlier, last = record.status.history
-    if not record.spec.launch.resumes_itself:
-        return False
-    if last.step is not None:
-        return last.step > max((each.step or 0 for each in earlier), default=0)
-    return (now() - (last.sent or now())).total_seconds() > record.policy.startup_timeout
 
 
 def _exhausted(record: RunRecord) -> str:

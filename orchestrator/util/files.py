@@ -1,5 +1,6 @@
 """Replaces a file whole."""
 
+import errno
 import os
 import secrets
 from pathlib import Path
@@ -16,3 +17,7 @@ def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -8,6 +8,7 @@ from orchestrator.util.durations import format_duration
 
 log = logging.getLogger(__name__)
 _REMINDER_SECONDS = 30
+_MAX_POLL_SECONDS = 14
 
 
 class Wait:
@@ -39,3 +40,19 @@ class Wait:
         else:
             return
         self._last_report = (message, self.elapsed)
+
+
+class Stopwatch:
+    """Counts the time that this process has been watching, whatever the clocks did meanwhile."""
+
+    def __init__(self) -> None:
+        self._seconds, self._read_at = 0.0, time.monotonic()
+
+    def read(self) -> float:
+        """Call it at every poll. A longer gap is a pause, which proves nothing about the job."""
+        before, self._read_at = self._read_at, time.monotonic()
+        self._seconds += min(self._read_at - before, _MAX_POLL_SECONDS)
+        return self._seconds
+
+    def restart(self) -> None:
+        self._seconds, self._read_at = 0.0, time.monotonic()

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import BadInput
+from orchestrator.node.colours import COLOUR_CODE as COLOUR_CODE
+from orchestrator.node.colours import strip_colours as strip_colours
 
 _MAX_SETTINGS_BYTES = 2 * 2**20
 _BLOCK_BYTES = 2**20
-COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 
 def _encoding(start: bytes) -> str:
@@ -36,10 +37,6 @@ def blocks_of_file(file: IO[bytes]) -> Iterator[bytes]:
 
 def blocks_of_text(text: str) -> Iterator[bytes]:
     return blocks_of_file(io.BytesIO(text.encode(errors="replace")))
-
-
-def strip_colours(text: str) -> str:
-    return COLOUR_CODE.sub("", text)
 
 
 def read_text(path: Path) -> str:

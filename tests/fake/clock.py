@@ -29,6 +29,8 @@ class Process:
         self.stdout, self.stderr = io.StringIO(), io.StringIO()
         self.log_handlers, self.signal_handlers = [], {}
         self.alive, self.result, self.main = True, None, None
+        # As by SIGSTOP.
+        self.paused_until = 0
 
     def leave(self):
         self.folder, self.log_handlers = Path.cwd(), LOGGER.handlers
@@ -51,6 +53,8 @@ class Task:
 class Clock:
     def __init__(self):
         self.now, self.errors = 0.0, []
+        # When set, every wait lasts to a multiple of this, so that long runs take fewer turns.
+        self.tick, self.max_seconds = 0, MAX_SECONDS
         self._test = self._current = Task(Process(["pytest"], 0, Path.cwd()))
         self._tasks = [self._test]
 
@@ -65,11 +69,13 @@ class Clock:
         """Whether `ready` became true in time. It is asked often, and must not wait itself."""
         task = self._current
         deadline = math.inf if seconds is None else self.now + seconds
+        if self.tick and seconds:
+            deadline = math.ceil(deadline / self.tick) * self.tick
         while True:
             if not task.process.alive:
                 raise Killed
-            if task is self._test and self.now > MAX_SECONDS:
-                raise TimeoutError(f"still waiting after {MAX_SECONDS} virtual seconds")
+            if task is self._test and self.now > self.max_seconds:
+                raise TimeoutError(f"still waiting after {self.max_seconds} virtual seconds")
             if task.signals:
                 number = task.signals.pop(0)
                 task.process.signal_handlers[number](number, None)
@@ -117,22 +123,29 @@ class Clock:
         """Every thread but the test's must belong to a process that `start_process` made."""
         for task in self._tasks:
             task.process.alive = task is self._test
-        self.now = min(self.now, MAX_SECONDS)
+        self.now = min(self.now, self.max_seconds)
         self.wait(lambda: len(self._tasks) == 1)
 
     def _can_run(self, task):
+        if task.process.alive and task.process.paused_until > self.now:
+            return False
         if task.deadline <= self.now or task.signals or not task.process.alive:
             return True
         return bool(task.ready and task.ready())
 
     def _next(self):
-        if self.now > MAX_SECONDS:
+        if self.now > self.max_seconds:
             return self._test
         task = next(filter(self._can_run, self._tasks), None)
         if task:
             return task
-        self.now = min(MAX_SECONDS + 1, *(each.deadline for each in self._tasks))
+        wakings = (self._waking(each) for each in self._tasks)
+        self.now = min(self.max_seconds + 1, *wakings)
         return self._next()
+
+    def _waking(self, task):
+        paused_until = task.process.paused_until
+        return paused_until if paused_until > self.now else task.deadline
 
     def _hand_over(self):
         before, self._current = self.process, self._next()

@@ -8,10 +8,12 @@ import argparse
 import json
 import shlex
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from orchestrator.clients.ssh.connection import Output
 from tests.builders import perf_log
 from tests.fake.jobs import JobRunner, missing_module
+from tests.fake.keeper import Keepers
 
 MEASURE_SECONDS = 5
 
@@ -27,6 +29,13 @@ class Container:
     # Why dstack could not start it.
     problem: str | None = None
 
+    def __post_init__(self):
+        self.keepers = Keepers(self)
+
+    @property
+    def is_up(self):
+        return self in self.host.containers and self.run.status == "running"
+
     def exit(self, status, last_words=""):
         self.log += last_words
         self.exit_status = status
@@ -34,14 +43,38 @@ class Container:
     def remove(self):
         host = self.host
         host.world.clock.wait(lambda: not host.cut_off and not host.stuck_gpu)
+        self.keepers.stop_all()
         if self in host.containers:
             host.containers.remove(self)
 
+    def file(self, path):
+        """Only the first node has the jobs' logs."""
+        if path.removeprefix("/opt/clusterctl/") in self.run.files:
+            return b"#!/bin/sh"
+        jobs = self.run.program.jobs if self is self.run.containers[0] else {}
+        logs = {self.run.program.LOG.format(name): job for name, job in jobs.items()}
+        return logs[path].log.encode(errors="surrogateescape") if path in logs else b""
+
     def execute(self, argv, stdin):
         shell, script, *arguments = argv
+        if script == "-c":
+            return self._shell(*arguments)
         if shell != "/bin/sh" or script.removeprefix("/opt/clusterctl/") not in self.run.files:
             return Output(2, b"", f"{shell}: cannot open {script}")
+        if script.endswith("keeper.sh"):
+            answer = json.dumps(self.keepers.execute(*arguments, stdin))
+            return Output(0, f"clusterctl-answer {answer}\n".encode(), "")
         return self.run.program.execute(arguments, stdin)
+
+    def _shell(self, script, _name="", path="", skip=0, count=0):
+        if self.host.world.script.log_is_unreadable and "log" in path:
+            return Output(1, b"clusterctl-answer ", f"dd: error reading '{path}': I/O error")
+        if "--log_dir" in script:
+            data = f"--log_dir={PurePosixPath(JobRunner.LOG).parent}\0".encode()
+        else:
+            data = self.file(path)[int(skip) :][: int(count)]
+            self.host.world.bytes_read += len(data) if "log" in path else 0
+        return Output(0, b"clusterctl-answer " + data, "")
 
 
 def start_program(world, run, env):
@@ -108,13 +141,14 @@ class FabricCheck:
 class CommandRunner(JobRunner):
     """For a trainer without Ray. It is asked over SSH."""
 
+    LOG = "/run/clusterctl/jobs/{}/log"
+
     def execute(self, arguments, stdin):
         try:
             answer = self._answer(arguments, stdin.decode())
         except (KeyError, ValueError) as error:
             return Output(1, b"clusterctl-answer ", repr(error))
-        text = answer if arguments[0] == "log" else json.dumps(answer)
-        return Output(0, f"clusterctl-answer {text}".encode(), "")
+        return Output(0, f"clusterctl-answer {json.dumps(answer)}".encode(), "")
 
     def _answer(self, arguments, stdin):
         match arguments:
@@ -129,8 +163,4 @@ class CommandRunner(JobRunner):
                 return self.submit(name, stdin)
             case ["stop", name]:
                 return self.jobs[name].stop()
-            case ["log", name]:
-                return self.jobs[name].log
-            case ["log", name, offset]:
-                return self.jobs[name].log[int(offset) :]
         raise ValueError(arguments)

@@ -79,9 +79,9 @@ def ray_jobs():
         with pytest.raises(Unreachable, match="refuses the token"):
             RayJobs(int(jobs.url.rpartition(":")[2]), "another token").active_jobs()
         assert jobs.job("sleeps") is None
-        for ask in (jobs.log, jobs.stop):
-            with pytest.raises(Unreachable, match="404"):
-                ask("sleeps")
+        assert jobs.log("sleeps") == b""
+        with pytest.raises(Unreachable, match="404"):
+            jobs.stop("sleeps")
         jobs.submit("sleeps", ["sleep", "600"])
         assert jobs.active_jobs() == ["sleeps"]
         jobs.stop("sleeps")
@@ -91,6 +91,7 @@ def ray_jobs():
         jobs.submit("not-shipped", ["python3", "-m", "clusterctl_node.nothing"])
         eventually(lambda: jobs.job("not-shipped").status == "failed")
         assert b"No module named clusterctl_node.nothing" in jobs.log("not-shipped")
+        assert jobs.log("not-shipped", 7) == jobs.log("not-shipped")[7:]
     with pytest.raises(Unreachable):
         jobs.active_jobs()
 

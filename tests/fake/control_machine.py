@@ -1,10 +1,12 @@
 """The user's machine: its clock, threads, locks, signals and processes, all in virtual time."""
 
 import datetime
+import errno
 import functools
 import importlib
 import os
 import pkgutil
+import shutil
 import signal
 import subprocess
 import sys
@@ -59,7 +61,9 @@ def replace_in_product(monkeypatch, overlays):
 class ControlMachine:
     def __init__(self, clock):
         self.clock, self.processes = clock, []
-        self.online = True
+        self.online, self.disk_is_full = True, False
+        # By how much the wall clock has been set forward.
+        self.clock_offset = 0
 
     def overlays(self):
         clock = self.clock
@@ -78,7 +82,8 @@ class ControlMachine:
                 pthread_kill=lambda task, number: task.signals.append(number),
             ),
             filelock: Overlay(filelock, FileLock=functools.partial(FileLock, clock)),
-            os: Overlay(os, getpid=lambda: self.pid_of(clock.process), fsync=lambda _: None),
+            os: Overlay(os, getpid=lambda: self.pid_of(clock.process), fsync=self._fsync),
+            shutil: Overlay(shutil, disk_usage=self._disk_usage),
             subprocess: Overlay(subprocess, Popen=self._popen),
             psutil: Overlay(
                 psutil,
@@ -88,8 +93,15 @@ class ControlMachine:
             ),
         }
 
+    def _fsync(self, _):
+        if self.disk_is_full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def _disk_usage(self, _):
+        return SimpleNamespace(free=0 if self.disk_is_full else 10**12)
+
     def time(self):
-        return BOOT.timestamp() + self.clock.now
+        return BOOT.timestamp() + self.clock.now + self.clock_offset
 
     def _now(self, zone=None):
         return datetime.datetime.fromtimestamp(self.time(), zone)

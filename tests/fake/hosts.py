@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import errno
 import functools
 import hashlib
 import io
@@ -12,11 +13,12 @@ import tarfile
 
 from orchestrator.clients.ssh.connection import Connection, Output
 from orchestrator.errors import Unreachable
-from orchestrator.node.host import checkpoint_files
+from orchestrator.node.host import checkpoint_files, shard_files
 from tests.builders import host_of
 from tests.lab.sysfs import broadcom_host
 
 CONNECT_SECONDS = 8
+MOUNTS = ("/checkpoints", "/shared")
 USER_KEY = "the key that dstack gives to this user's containers"
 
 
@@ -28,6 +30,14 @@ def _probed(name, address, gpus, port_down):
     return dataclasses.asdict(host.facts), dataclasses.asdict(host.health)
 
 
+def is_whole(world, file, size):
+    for host in world.hosts.values():
+        if host.failing_reads and f"/hosts/{host.name}/" in str(file):
+            host.failing_reads -= 1
+            raise OSError(errno.ESTALE, "Stale file handle", str(file))
+    return shard_files.is_whole(file, size)
+
+
 class Host:
     def __init__(self, world, name, address):
         self.world, self.name, self.address = world, name, address
@@ -36,6 +46,11 @@ class Host:
         self.stuck_gpu = self.shim_sees_no_gpus = False
         # What all_reduce_perf meets here: slow, wrong, tcp or unconfirmed.
         self.fabric_fault = None
+        # Of its own disk: not mounted, the number of reads that will fail, and the room on it.
+        self.unmounted, self.failing_reads, self.free_bytes = False, 0, 4 * 10**12
+        self.disk_stalls = False
+        # Counts the trainer's writes.
+        self.writes = 0
         self.images, self.containers, self.commands = {}, [], []
 
     @property
@@ -44,7 +59,17 @@ class Host:
 
     def path(self, text):
         disk = "" if f"{text}/".startswith("/shared/") else f"hosts/{self.name}"
+        if self.unmounted and text.startswith(MOUNTS):
+            disk = f"hosts/{self.name}/under-the-mount"
         return self.world.folder / disk / text.lstrip("/")
+
+    def on_disk(self, function, folder, *arguments):
+        self.world.clock.wait(lambda: not self.disk_stalls)
+        answer = function(str(self.path(folder)), *arguments)
+        mount_point = "/" if self.unmounted else "/" + folder.split("/")[1]
+        if function is checkpoint_files.list_checkpoints:
+            answer.mount_point, answer.free_bytes = mount_point, self.free_bytes
+        return mount_point if function is checkpoint_files.claim else answer
 
     def execute(self, argv, stdin):
         is_root = argv[:2] == ("sudo", "-n")
@@ -97,8 +122,10 @@ class Host:
         _, module, function, arguments = ast.literal_eval(call)
         if "checkpoint" in module:
             assert is_root, "containers write checkpoints as root"
-            folder, *rest = arguments
-            answer = getattr(checkpoint_files, function)(str(self.path(folder)), *rest)
+            try:
+                answer = self.on_disk(getattr(checkpoint_files, function), *arguments)
+            except OSError as error:
+                return Output(1, b"", f"Traceback (most recent call last):\n{error!r}")
         else:
             answer = getattr(self, f"_{function}")(*arguments)
         text = json.dumps(answer, default=dataclasses.asdict)
@@ -107,7 +134,7 @@ class Host:
     def _survey(self, folders, ask_niccli=False):
         facts, health = _probed(self.name, self.address, self.world.gpus, self.port_down)
         disks = {
-            use: {"folder": folder, "device": 1, "free_bytes": 4 * 10**12}
+            use: {"folder": folder, "device": 1, "free_bytes": self.free_bytes}
             for use, folder in {"images": "/var/lib/docker", **folders}.items()
         }
         now = self.world.control.time()
@@ -167,7 +194,9 @@ class FakeConnection(Connection):
         if feed:
             feed(stdin)
         if self._container is None:
-            return self._host.execute(argv, stdin.getvalue())
+            output = self._host.execute(argv, stdin.getvalue())
+            self._wait_for_link(timeout)
+            return output
         if self._container not in self._host.containers:
             raise Unreachable(f"`{argv[0]}` broke off: the connection closed", "check the host")
         return self._container.execute(argv, stdin.getvalue())

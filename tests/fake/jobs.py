@@ -3,6 +3,8 @@
 The trainer's state is the number of steps taken, so a wrong resume shows in its metric `weights`.
 """
 
+import contextlib
+import math
 import shlex
 import zipfile
 from dataclasses import dataclass, field
@@ -19,6 +21,22 @@ class Script:
     # Each is a step and the last line of a crash there. They are used up in order.
     crashes: list[tuple[int, str]] = field(default_factory=list)
     ignores_checkpoints: bool = False
+    step_seconds: float = STEP_SECONDS
+    # Of a whole save, and of a whole checkpoint's copies.
+    save_seconds: float = 0
+    copy_seconds: float = 0.5
+    copies_stall: bool = False
+    # By step: another duration, more metrics, and a line that comes before it.
+    slow_steps: dict[int, float] = field(default_factory=dict)
+    metrics: dict[int, dict[str, float]] = field(default_factory=dict)
+    lines: dict[int, str] = field(default_factory=dict)
+    # Each is a step at which the weights turn to NaN. They are used up in order.
+    divergences: list[int] = field(default_factory=list)
+    # The step after which the trainer exits with status 0, as when its data has run out.
+    ends_after: int | None = None
+    log_is_unreadable: bool = False
+    # What a command prints, and the seconds before each line.
+    command_lines: list[tuple[float, str]] = field(default_factory=list)
     image_outcome: str = "correct"
     preparation_error: str | None = None
 
@@ -44,14 +62,20 @@ def checkpoint_files(hosts, folder):
     return [*shards, hosts[0].path(f"{folder}/data.pt")]
 
 
+def _write(file, weights):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("weights", str(weights))
+
+
 def save_checkpoint(hosts, run_folder, step, weights):
     for file in checkpoint_files(hosts, f"{run_folder}/global_step_{step}"):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("weights", str(weights))
+        _write(file, weights)
 
 
 class JobRunner:
+    LOG = "/tmp/ray/session_2030-01-01_00-00-00_000000_7/logs/job-driver-{}.log"
+
     def __init__(self, world, run, env, port=None):
         self.world, self.run, self.env, self.port = world, run, env, port
         self.jobs, self._up_at = {}, world.clock.now + JOIN_SECONDS
@@ -76,7 +100,10 @@ class Job:
     def __init__(self, runner, argv):
         self.argv, self.status, self.message, self.log = argv, "running", "", ""
         self._run, self._world = runner.run, runner.world
-        self._hosts = [each.host for each in runner.run.containers]
+        self._hosts = self.hosts = [each.host for each in runner.run.containers]
+        # Of a trainer: the step that it loaded, the last that it took, and those that it saved.
+        self.loaded, self.step, self.saved = None, 0, []
+        self.is_frozen = False
 
     def stop(self):
         if self.status == "running":
@@ -103,7 +130,7 @@ class Job:
                 self._prepare()
             else:
                 self.log += "a command of the user's own\n"
-                self._work(step=1)
+                self._run_command()
             self.status = "succeeded"
         except JobEnded:
             pass
@@ -113,19 +140,35 @@ class Job:
         self.status, self.message = "failed", "Job entrypoint command failed with exit code 1"
         raise JobEnded
 
-    def _work(self, step=None):
+    def crash(self, last_line):
+        with contextlib.suppress(JobEnded):
+            self._fail(last_line)
+
+    @property
+    def is_blocked(self):
         """A collective waits for every host."""
-        clock, script = self._world.clock, self._world.script
+        return self.is_frozen or any(host.cut_off for host in self._hosts)
 
-        def can_go_on():
-            is_paused = step is not None and script.pause_at == step
-            return not is_paused and not any(host.cut_off for host in self._hosts)
-
-        clock.wait(lambda: can_go_on() or not self.is_alive)
-        if clock.wait(lambda: not self.is_alive, STEP_SECONDS):
+    def _take(self, seconds, is_paused=lambda: False):
+        clock = self._world.clock
+        clock.wait(lambda: not (is_paused() or self.is_blocked) or not self.is_alive)
+        clock.wait(lambda: not self.is_alive, seconds)
+        clock.wait(lambda: not self.is_blocked or not self.is_alive)
+        if not self.is_alive:
             raise JobEnded
+
+    def _work(self, step=None):
+        script = self._world.script
+        seconds = script.slow_steps.get(step, script.step_seconds) if step else STEP_SECONDS
+        self._take(seconds, lambda: step is not None and script.pause_at == step)
         if script.crashes and script.crashes[0][0] == step:
             self._fail(script.crashes.pop(0)[1])
+
+    def _run_command(self):
+        for seconds, line in self._world.script.command_lines:
+            self._take(seconds)
+            self.log += f"{line}\n"
+        self._work(step=1)
 
     def _check_image(self):
         self._work()
@@ -133,6 +176,9 @@ class Job:
             self.log += f"{host.name}:1:1 [0] NCCL INFO Using network IB\n"
             outcome = self._world.script.image_outcome
             self.log += f"clusterctl: all-reduce on {host.name}: {outcome}\n"
+            if any(each.fabric_fault == "slow" for each in self._hosts):
+                timing = "700.0 TFLOPS, all-reduce at 9.0 GB/s"
+                self.log += f"clusterctl: GPU 0 on {host.name}: {timing}\n"
 
     def _prepare(self):
         self._work()
@@ -144,26 +190,63 @@ class Job:
         settings = {key: value.strip("'\"") for key, _, value in pairs}
         total = int(settings["trainer.total_training_steps"])
         self.log += f"Total training steps: {total}\n"
-        weights = 0
-        if "trainer.resume_from_path" in settings and not self._world.script.ignores_checkpoints:
+        script, weights = self._world.script, 0
+        if "trainer.resume_from_path" in settings and not script.ignores_checkpoints:
             self.log += f"Resuming from {settings['trainer.resume_from_path']}\n"
             weights = self._load(settings["trainer.resume_from_path"])
-        for step in range(weights + 1, total + 1):
+            self.step = int(settings["trainer.resume_from_path"].rpartition("_")[2])
+        self.loaded = self.step
+        last = total if script.ends_after is None else script.ends_after
+        for step in range(self.step + 1, last + 1):
+            self.log += script.lines.get(step, "")
             self._work(step)
-            weights += 1
-            line = f"step:{step} - weights:{weights} - critic/score/mean:{step / total}"
-            if step % int(settings["trainer.save_freq"]) == 0:
-                save_checkpoint(self._hosts, settings["trainer.default_local_dir"], step, weights)
-                line += " - timing_s/save_checkpoint:0.01"
-            self.log += f"{line} - perf/time_per_step:{STEP_SECONDS} - perf/throughput:1500\n"
+            weights = self._updated(weights, step)
+            metrics = {
+                "weights": f"{weights:g}",
+                "critic/score/mean": step / total if math.isfinite(weights) else math.nan,
+                "perf/time_per_step": script.slow_steps.get(step, script.step_seconds),
+                "perf/throughput": 1500,
+                **script.metrics.get(step, {}),
+            }
+            if step % int(settings["trainer.save_freq"]) == 0 or step == total:
+                self._save(f"{settings['trainer.default_local_dir']}/global_step_{step}", weights)
+                self.saved.append(step)
+                metrics["timing_s/save_checkpoint"] = script.save_seconds
+                metrics["perf/time_per_step"] += script.save_seconds
+            self.step = step
+            self.log += f"step:{step} - {' - '.join(f'{k}:{v}' for k, v in metrics.items())}\n"
+
+    def _updated(self, weights, step):
+        divergences = self._world.script.divergences
+        if divergences[:1] == [step]:
+            del divergences[0]
+            return math.nan
+        return weights + 1
+
+    def _save(self, folder, weights):
+        files, seconds = checkpoint_files(self._hosts, folder), self._world.script.save_seconds
+        for file in files:
+            for host in self._hosts:
+                host.writes += 1
+            if seconds:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(b"PK")
+                self._take(seconds / len(files))
+            # Shards of two attempts must never be loaded together.
+            _write(file, f"{weights} {self._world.jobs.index(self)}")
 
     def _load(self, folder):
         found = set()
         for file in checkpoint_files(self._hosts, folder):
             try:
                 with zipfile.ZipFile(file) as archive:
-                    found.add(int(archive.read("weights")))
-            except (OSError, zipfile.BadZipFile) as error:
+                    found.add(archive.read("weights"))
+            except OSError as error:
                 self._fail(f"{type(error).__name__}: {error}")
-        (weights,) = found
-        return weights
+            except zipfile.BadZipFile:
+                self._fail(
+                    "RuntimeError: PytorchStreamReader failed reading zip archive: "
+                    "invalid header or archive is corrupted"
+                )
+        assert len(found) == 1, f"{folder} mixes the shards of two attempts"
+        return float(found.pop().split()[0])

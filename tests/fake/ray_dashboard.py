@@ -6,8 +6,6 @@ from urllib.parse import urlsplit
 
 import requests
 
-from orchestrator.errors import Unreachable
-
 
 class Session(contextlib.AbstractContextManager):
     def __init__(self, world):
@@ -63,8 +61,6 @@ def _about_job(name, job, method, action):
     match method, action:
         case "GET", []:
             return 200, _details(name, job)
-        case "GET", ["logs"]:
-            return 200, {"logs": job.log}
         case "POST", ["stop"]:
             return 200, job.stop()
     return 404, "Not Found"
@@ -72,22 +68,3 @@ def _about_job(name, job, method, action):
 
 def _details(name, job):
     return {"submission_id": name, "status": job.status.upper(), "message": job.message}
-
-
-@contextlib.contextmanager
-def streaming_log(clock, client, job_id, receive):
-    """In the place of the client's WebSocket, which replays from the start too."""
-    done = []
-
-    def stream():
-        while not clock.wait(lambda: done, 1):
-            with contextlib.suppress(Unreachable):
-                data = client.log(job_id)
-                if not done:
-                    receive(0, data)
-
-    clock.start_thread(stream)
-    try:
-        yield
-    finally:
-        done.append(True)

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import json
+import os
+import pickle
 import signal
 from pathlib import Path
 
@@ -10,9 +12,11 @@ import requests
 
 from orchestrator.cli.main import run
 from orchestrator.clients.dstack import api, servers
-from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.clients.ssh import connection, tunnel
+from orchestrator.node.checkpoints import transfer
+from orchestrator.node.host import checkpoint_files
 from orchestrator.store.home import home
+from orchestrator.store.runs import RunStore
 from tests.conftest import Result
 from tests.fake import hosts, ray_dashboard
 from tests.fake.clock import LOGGER, Clock
@@ -21,20 +25,36 @@ from tests.fake.dstack_server import FakeDstack, Server
 from tests.fake.jobs import Script
 from tests.lab.sysfs import write
 
-HOSTS = 3
+
+def _remembering(read):
+    """Every process polls a run's record, and parsing it anew would take most of a test's time."""
+    known = {}
+
+    def remembered(run):
+        try:
+            data = (run.folder / "run.json").read_bytes()
+        except OSError:
+            return read(run)
+        if known.get(run.name, [None])[0] != data:
+            known[run.name] = data, pickle.dumps(read(run))
+        return pickle.loads(known[run.name][1])
+
+    return remembered
 
 
 class World:
-    def __init__(self, folder, gpus):
+    def __init__(self, folder, gpus, count):
         self.folder, self.gpus, self.clock = folder, gpus, Clock()
         self.control = ControlMachine(self.clock)
         self.hosts = {
             f"gpu-{n}": hosts.Host(self, f"gpu-{n}", f"10.231.0.{10 + n}")
-            for n in range(1, HOSTS + 1)
+            for n in range(1, count + 1)
         }
         self.dstack, self.script = Server(self), Script()
         # Every job that any cluster was given, oldest first.
         self.jobs, self.tunnels, self.missing_images = [], {}, set()
+        # Of jobs' logs.
+        self.bytes_read = 0
         self.webhook_status, self.posted = 204, []
         self._fleet = self.clock.start_process(["fleet"], lambda: self.clock.wait(None), folder)
 
@@ -47,8 +67,10 @@ class World:
         monkeypatch.setattr(api, "Dstack", functools.partial(FakeDstack, self))
         answers = self.control.embedded_server_answers
         monkeypatch.setattr(servers, "answers", lambda *_, **__: answers())
-        stream = functools.partial(ray_dashboard.streaming_log, self.clock)
-        monkeypatch.setattr(RayJobs, "streaming_log", lambda *arguments: stream(*arguments))
+        monkeypatch.setattr(RunStore, "read", _remembering(RunStore.read))
+        # The fake disks are this machine's, and need not be synced.
+        monkeypatch.setattr(transfer, "os", Overlay(os, fsync=lambda _: None))
+        monkeypatch.setattr(checkpoint_files, "is_whole", functools.partial(hosts.is_whole, self))
         for name in ("propagate", "level"):
             monkeypatch.setattr(LOGGER, name, getattr(LOGGER, name))
         aliases = [f"Host {h.name}\n  HostName {h.address}\n" for h in self.hosts.values()]
@@ -119,9 +141,9 @@ class World:
 
 
 @contextlib.contextmanager
-def open_world(folder, monkeypatch, gpus=2):
+def open_world(folder, monkeypatch, gpus=2, hosts=3):
     folder.mkdir()
-    world = World(folder, gpus)
+    world = World(folder, gpus, hosts)
     world.install(monkeypatch)
     try:
         yield world

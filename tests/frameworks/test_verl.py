@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
+from orchestrator.frameworks.common.step_lines import read_step
 
 from orchestrator.frameworks import framework
-from orchestrator.frameworks.common.step_lines import read_step
 from orchestrator.frameworks.verl import batches
 from orchestrator.frameworks.verl.overrides import known_keys, parse_overrides, setting
 from orchestrator.frameworks.verl.releases import RELEASES

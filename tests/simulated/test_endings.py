@@ -28,7 +28,7 @@ def test_stop_does_not_claim_success_while_the_cluster_cannot_be_reached(world):
 
 
 def test_stop_breaks_into_a_wait_for_a_lost_host(world):
-    pause_after_step_4(world)
+    pause_after_step_4(world, "--no-mirror")
     world.hosts["gpu-2"].cut_off = True
     world.until(lambda: "waiting for the hosts" in story(world))
     assert world.clusterctl("stop", "--json").json["state"] == "stopped"
@@ -44,7 +44,7 @@ def test_a_job_stopped_on_the_cluster_is_not_restarted(world):
 def test_old_checkpoints_go_and_the_newest_stay(world):
     world.clusterctl(*job("--keep-checkpoints=1"))
     for name in ("gpu-1", "gpu-2"):
-        kept = world.hosts[name].path("/checkpoints/a").iterdir()
+        kept = world.hosts[name].path("/checkpoints/a").glob("*step*")
         assert [each.name for each in kept] == ["global_step_9"]
 
 

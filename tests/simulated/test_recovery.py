@@ -104,8 +104,8 @@ def test_on_a_shared_disk_a_spare_replaces_a_lost_host(world, lost):
     assert f"{lost} is lost" in story(world)
 
 
-def test_on_per_host_disks_the_run_waits_for_its_host(world):
-    pause_after_step_4(world)
+def test_with_no_mirror_the_run_waits_for_its_host(world):
+    pause_after_step_4(world, "--no-mirror")
     world.hosts["gpu-2"].cut_off = True
     world.until(lambda: "gpu-2 is needed" in story(world))
     world.hosts["gpu-2"].cut_off = False
@@ -113,7 +113,7 @@ def test_on_per_host_disks_the_run_waits_for_its_host(world):
 
 
 def test_a_host_that_stays_away_fails_the_run_and_its_checkpoints_stay(world):
-    pause_after_step_4(world, "--host-timeout=1m")
+    pause_after_step_4(world, "--host-timeout=1m", "--no-mirror")
     world.hosts["gpu-2"].cut_off = True
     assert "gpu-2 is needed" in world.clusterctl("status", "-f", "--json", expect=1).json["reason"]
     world.hosts["gpu-2"].cut_off = False
@@ -129,8 +129,8 @@ def test_a_spare_replaces_a_host_whose_container_will_not_die(world):
 
 
 def test_shards_that_are_gone_never_mean_a_start_from_step_0(world):
-    pause_after_step_4(world)
-    shutil.rmtree(world.hosts["gpu-1"].path("/checkpoints/a"))
+    pause_after_step_4(world, "--no-mirror")
+    shutil.rmtree(world.hosts["gpu-1"].path("/checkpoints/a/global_step_3"))
     world.script.crashes, world.script.pause_at = [(5, CRASH)], None
     reason = world.clusterctl("status", "--follow", "--json", expect=1).json["reason"]
     assert "the shards of step 3 are gone" in reason

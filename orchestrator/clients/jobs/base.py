@@ -1,11 +1,12 @@
 """What the supervisor needs of a cluster, whether Ray runs its jobs or each node runs a command."""
 
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.models.framework import Launch
+
+LOG_PIECE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,17 @@ class Jobs(Protocol):
 
     def stop(self, job_id: str) -> None: ...
 
-    def log(self, job_id: str) -> bytes: ...
+    def log_file(self, job_id: str) -> str:
+        """Its path on the first node."""
 
-    def streaming_log(
-        self, job_id: str, receive: Callable[[int, bytes], None]
-    ) -> contextlib.AbstractContextManager[None]:
-        """Calls `receive(offset, data)` from a thread. Only the job's status says when it ended."""
+    def log(self, job_id: str, offset: int = 0) -> bytes:
+        """The next piece, of at most LOG_PIECE_BYTES."""
+
+
+class HeadFiles(Protocol):
+    """The files of the node that holds the jobs' logs."""
+
+    def ray_log_folder(self) -> str: ...
+
+    def read(self, path: str, offset: int) -> bytes:
+        """At most LOG_PIECE_BYTES, and none of a file that is not there yet."""

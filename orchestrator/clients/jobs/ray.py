@@ -4,18 +4,16 @@ Ray's SDK is not used. It takes its address, its token and whether to send one f
 and the home folder, once for the whole process, and these differ from cluster to cluster.
 """
 
-import asyncio
 import contextlib
 import shlex
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from http import HTTPStatus
 from typing import Any
 
 import requests
 
-from orchestrator.clients.jobs.base import JobState, JoinedNode
+from orchestrator.clients.jobs.base import HeadFiles, JobState, JoinedNode
 from orchestrator.clients.processes import bypass_proxy_for_loopback
 from orchestrator.errors import NotListening, Unreachable
 from orchestrator.models.framework import Launch
@@ -26,11 +24,11 @@ _HINT = "clusterctl ray status"
 
 
 class RayJobs:
-    def __init__(self, port: int, token: str) -> None:
+    def __init__(self, port: int, token: str, files: HeadFiles | None = None) -> None:
         # For the `ray` command, which `ray shell` starts with this process's environment.
         bypass_proxy_for_loopback()
         self.url = f"http://127.0.0.1:{port}"
-        self.token = token
+        self.token, self._files = token, files
 
     def _send(
         self, method: str, path: str, headers: Mapping[str, str], seconds: int, body: object = None
@@ -69,8 +67,8 @@ class RayJobs:
             auth if self.wants_token else {"RAY_AUTH_MODE": "disabled"}
         )
 
-    def _get(self, path: str, seconds: int = 30) -> Any:
-        return _content_of(self._send("GET", path, self._headers, seconds))
+    def _get(self, path: str) -> Any:
+        return _content_of(self._send("GET", path, self._headers, seconds=30))
 
     def _post(self, path: str, body: object = None) -> None:
         _content_of(self._send("POST", path, self._headers, seconds=60, body=body))
@@ -111,49 +109,16 @@ class RayJobs:
     def stop(self, job_id: str) -> None:
         self._post(f"/api/jobs/{job_id}/stop")
 
-    def log(self, job_id: str) -> bytes:
-        return str(self._get(f"/api/jobs/{job_id}/logs", seconds=600)["logs"]).encode()
+    def log_file(self, job_id: str) -> str:
+        return f"{self._head().ray_log_folder()}/job-driver-{job_id}.log"
 
-    @contextlib.contextmanager
-    def streaming_log(self, job_id: str, receive: Callable[[int, bytes], None]) -> Iterator[None]:
-        import aiohttp  # slow to import, and only a supervisor gets here
+    def log(self, job_id: str, offset: int = 0) -> bytes:
+        """From the file, since Ray's API sends a log whole, and fails on one invalid byte."""
+        return self._head().read(self.log_file(job_id), offset)
 
-        url, headers = f"{self.url}/api/jobs/{job_id}/logs/tail", self._headers
-        done = threading.Event()
-
-        async def stream_from_start() -> None:
-            offset = 0
-            async with (
-                aiohttp.ClientSession(headers=headers) as session,
-                session.ws_connect(url) as messages,
-            ):
-                async for message in messages:
-                    if done.is_set() or message.type != aiohttp.WSMsgType.TEXT:
-                        return
-                    data = message.data.encode()
-                    receive(offset, data)
-                    offset += len(data)
-
-        async def stream() -> None:
-            while True:
-                # aiohttp raises many kinds, and reading again recovers from each.
-                with contextlib.suppress(Exception):
-                    await stream_from_start()
-                await asyncio.sleep(2)
-
-        async def stream_until_done() -> None:
-            task = asyncio.create_task(stream())
-            while not done.is_set():
-                await asyncio.sleep(0.1)
-            task.cancel()
-
-        thread = threading.Thread(target=lambda: asyncio.run(stream_until_done()), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join(5)
+    def _head(self) -> HeadFiles:
+        assert self._files, "this client was made without the head's files"
+        return self._files
 
 
 def _content_of(reply: requests.Response) -> Any:

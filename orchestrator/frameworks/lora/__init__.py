@@ -1,14 +1,15 @@
 """LoRA fine-tuning with TRL, under torchrun on each node."""
 
-from orchestrator.frameworks.common import step_lines
 from orchestrator.frameworks.lora import plan
-from orchestrator.frameworks.lora.checkpoints import find_checkpoints, resume_command
+from orchestrator.frameworks.lora.checkpoints import resume_command
 from orchestrator.models.framework import Framework
+from orchestrator.node.trainers import lora, step_lines
 
 FRAMEWORK = Framework(
     plan=plan.plan,
-    step_reader=lambda: step_lines.read_step,
-    find_checkpoints=find_checkpoints,
+    step_reader=step_lines.step_reader,
+    find_checkpoints=lora.find_checkpoints,
+    node_module="lora",
     resume_command=resume_command,
     read_total_steps=step_lines.read_total_steps,
     read_resume=step_lines.read_resume,

@@ -8,10 +8,9 @@ from orchestrator.errors import Problem
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation
-from orchestrator.frameworks.slime.checkpoints import find_checkpoints
-from orchestrator.frameworks.slime.logs import StepLines
 from orchestrator.models.cluster import digest
 from orchestrator.models.framework import Framework, Launch, Request
+from orchestrator.node.trainers.slime import StepLines, find_checkpoints
 
 Settings = Mapping[str, Sequence[str]]
 _PROMPTS, _SAMPLES, _BATCH = "--rollout-batch-size", "--n-samples-per-prompt", "--global-batch-size"
@@ -59,6 +58,7 @@ class Trainer:
             plan=self.plan,
             step_reader=StepLines,
             find_checkpoints=find_checkpoints,
+            node_module="slime",
             # --load stays the run's folder, whose tracker is set to the chosen checkpoint.
             resume_command=lambda command, _: list(command),
             recipe_keys=("source", "eval_data", "model_flags"),

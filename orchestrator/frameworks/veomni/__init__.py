@@ -1,17 +1,19 @@
 """VeOmni's text trainer, under torchrun on each node."""
 
 from orchestrator.frameworks.veomni import plan
-from orchestrator.frameworks.veomni.checkpoints import find_checkpoints, resume_command
-from orchestrator.frameworks.veomni.logs import ProgressBar, read_resume, read_total_steps
+from orchestrator.frameworks.veomni.checkpoints import resume_command
 from orchestrator.models.framework import Framework
+from orchestrator.node.trainers import veomni
 
 FRAMEWORK = Framework(
     plan=plan.plan,
-    step_reader=ProgressBar,
-    find_checkpoints=find_checkpoints,
+    step_reader=veomni.step_reader,
+    find_checkpoints=veomni.find_checkpoints,
+    node_module="veomni",
     resume_command=resume_command,
-    read_total_steps=read_total_steps,
-    read_resume=read_resume,
+    read_total_steps=veomni.read_total_steps,
+    estimates_total=True,
+    read_resume=veomni.read_resume,
     checkpoint_subfolder="checkpoints",
     recipe_keys=("framework_version", "source", "max_rows"),
 )

@@ -1,21 +1,8 @@
-"""VeOmni's checkpoints: which are complete, and how to continue from one."""
+"""How VeOmni continues from a checkpoint."""
 
 from collections.abc import Sequence
 
 from orchestrator.frameworks.common import flags as f
-from orchestrator.frameworks.common.checkpoint_folders import missing_files, numbered_folders
-from orchestrator.models.framework import Checkpoint
-from orchestrator.node.host.checkpoint_files import Listing
-
-
-def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
-    found = []
-    for step, folder, files in numbered_folders(listings, "global_step_"):
-        ranks = sum(file.startswith("extra_state/") for file in files)
-        states = [f"extra_state/extra_state_rank_{rank}.pt" for rank in range(ranks or 1)]
-        flaw = missing_files(files, [".metadata", *states])
-        found.append(Checkpoint(step, folder, flaw, files.get(".metadata", False), ranks))
-    return found
 
 
 def resume_command(command: Sequence[str], path: str) -> list[str]:

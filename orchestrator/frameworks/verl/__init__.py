@@ -1,13 +1,15 @@
 """verl's PPO and GRPO trainer, as a Ray job."""
 
-from orchestrator.frameworks.common import step_lines
 from orchestrator.frameworks.verl import checkpoints, plan
 from orchestrator.models.framework import Framework
+from orchestrator.node.trainers import step_lines, verl
 
 FRAMEWORK = Framework(
     plan=plan.plan,
-    step_reader=lambda: step_lines.read_step,
-    find_checkpoints=checkpoints.find_checkpoints,
+    step_reader=step_lines.step_reader,
+    find_checkpoints=verl.find_checkpoints,
+    node_module="verl",
+    given_step=checkpoints.given_step,
     resume_command=checkpoints.resume_command,
     read_total_steps=step_lines.read_total_steps,
     read_resume=step_lines.read_resume,

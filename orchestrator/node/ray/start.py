@@ -13,7 +13,7 @@ import socket
 import time
 from importlib import metadata
 
-from ..container import PACKAGE_PARENT, STATE, say, stop, with_python_path
+from ..container import PACKAGE_PARENT, make_state_folder, say, stop, with_python_path
 from ..startup import enter
 
 _FIRST_RAY_WITH_TOKENS = (2, 52)
@@ -47,7 +47,7 @@ def main() -> None:
     if ray is None:
         raise stop("this image has no `ray` command; name one that does with --image")
     node = enter()
-    STATE.mkdir(parents=True, exist_ok=True)
+    make_state_folder()
     if has_token_auth(metadata.version("ray")):
         os.environ["RAY_AUTH_MODE"] = "token"
     os.environ.update(with_python_path([str(PACKAGE_PARENT)], os.environ))

@@ -11,7 +11,6 @@ import fcntl
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -19,13 +18,13 @@ import time
 from pathlib import Path
 from typing import IO, Any
 
-from ..container import STATE
+from ..container import OTHER_NODE_PREFIX, STATE
 from ..peers import SSH, on_peers
 from ..remote_call import ANSWER_MARKER
 from .main import HOLDER
 from .process import run_part
 
-_JOBS = STATE / "jobs"
+JOBS = STATE / "jobs"
 _SELF = ["/bin/sh", str(Path(__file__).parent.with_name("node_jobs.sh"))]
 # For the other nodes to say what they saw, once one has failed.
 _AFTERMATH_SECONDS = 3
@@ -47,10 +46,6 @@ def submit(job: Path) -> None:
             pass_fds=[lock.fileno()],
             start_new_session=True,
         )
-
-
-# Starts each line from a node other than the first.
-OTHER_NODE_PREFIX = "(node"
 
 
 def _copy_lines(output: IO[bytes], prefix: bytes) -> None:
@@ -128,8 +123,8 @@ def _ready_nodes() -> dict[str, int]:
     return dict.fromkeys([holder["address"], *ready], holder["gpus"])
 
 
-def main(action: str, job_id: str = "", offset: str = "0") -> None:
-    job = _JOBS / job_id
+def main(action: str, job_id: str = "") -> None:
+    job = JOBS / job_id
     answer: object = None
     if action == "part":
         os._exit(run_part())
@@ -137,11 +132,6 @@ def main(action: str, job_id: str = "", offset: str = "0") -> None:
         coordinate(job)
         return
     print(ANSWER_MARKER, end="", flush=True)
-    if action == "log":
-        with (job / "log").open("rb") as log:
-            log.seek(int(offset))
-            shutil.copyfileobj(log, sys.stdout.buffer)
-        return
     if action == "submit":
         submit(job)
     elif action == "stop":
@@ -151,7 +141,7 @@ def main(action: str, job_id: str = "", offset: str = "0") -> None:
     elif action == "nodes":
         answer = _ready_nodes()
     else:
-        answer = [each.name for each in _JOBS.glob("*") if status(each) == ["running", ""]]
+        answer = [each.name for each in JOBS.glob("*") if status(each) == ["running", ""]]
     print(json.dumps(answer))
 
 

@@ -13,7 +13,7 @@ import signal
 import subprocess
 import sys
 
-from ..container import PACKAGE_PARENT, STATE, say, with_python_path
+from ..container import PACKAGE_PARENT, STATE, make_state_folder, say, with_python_path
 from ..startup import enter
 
 HOLDER = STATE / "holder.json"
@@ -33,8 +33,7 @@ def rank_variables(
 
 def _hold() -> None:
     """Jobs take their environment from this process, so clusterctl writes no secret to a file."""
-    STATE.mkdir(parents=True, exist_ok=True)
-    (STATE / "python").write_text(sys.executable)
+    make_state_folder()
     addresses = os.environ["DSTACK_NODES_IPS"].split()
     draft = HOLDER.with_suffix(".draft")
     own = addresses[int(os.environ["DSTACK_NODE_RANK"])]

@@ -1,8 +1,11 @@
 """Reads `step:N - name:value - ...`, the line of verl's console logger and of our own scripts."""
 
-import re
+from __future__ import annotations
 
-from orchestrator.models.framework import Step
+import re
+from typing import Callable
+
+from .records import Step
 
 _STEP = re.compile(r"(?:^|[\s\])])step:(\d{1,12}) - (.*)")
 # A value is a bare number, or numpy's spelling of one.
@@ -49,3 +52,7 @@ def read_total_steps(line: str) -> int | None:
 def read_resume(line: str) -> int | None:
     match = _RESUME.search(line) if "ing " in line else None
     return int(match[1] or 0) if match else None
+
+
+def step_reader() -> Callable[[str], Step | None]:
+    return read_step

@@ -1,9 +1,14 @@
-"""Reads VeOmni's steps from its progress bar."""
+"""Reads VeOmni's steps from its progress bar, and its checkpoints."""
+
+from __future__ import annotations
 
 import re
+from typing import Sequence
 
-from orchestrator.models.framework import Step
-from orchestrator.node.spmd.jobs import OTHER_NODE_PREFIX
+from ..container import OTHER_NODE_PREFIX
+from ..host.checkpoint_files import Listing
+from .folders import missing_files, numbered_folders
+from .records import Checkpoint, Step
 
 _BAR = re.compile(r"Epoch (\d{1,6})/(\d{1,6}):.{0,200}? (\d{1,12})/(\d{1,12}) \[([^\]]*)\]")
 _PACE = re.compile(r"(\d+\.\d+)(s/it|it/s)")
@@ -41,6 +46,9 @@ class ProgressBar:
         )
 
 
+step_reader = ProgressBar
+
+
 def read_total_steps(line: str) -> int | None:
     bar = _BAR.search(line) if "Epoch " in line else None
     return int(bar[2]) * int(bar[4]) if bar else None
@@ -49,3 +57,13 @@ def read_total_steps(line: str) -> int | None:
 def read_resume(line: str) -> int | None:
     match = _LOADED.search(line)
     return int(match[1]) if match else None
+
+
+def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
+    found = []
+    for step, folder, files in numbered_folders(listings, "global_step_"):
+        ranks = sum(file.startswith("extra_state/") for file in files)
+        states = [f"extra_state/extra_state_rank_{rank}.pt" for rank in range(ranks or 1)]
+        flaw = missing_files(files, [".metadata", *states])
+        found.append(Checkpoint(step, folder, flaw, files.get(".metadata", False), ranks))
+    return found

@@ -1,11 +1,17 @@
 """Reads the hosts' listings of a checkpoint folder as one."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from __future__ import annotations
 
-from orchestrator.node.host.checkpoint_files import Listing
+import re
+from typing import Iterable, Mapping, Sequence
+
+from ..host.checkpoint_files import Listing
 
 Files = Mapping[str, bool]
+# Training state, which an exported model or a user's own folder does not have.
+STATE_FILE = re.compile(
+    r"(_rank_[0-9]+\.pt|\.distcp|(^|/)(\.metadata|data\.pt|optimizer\.pt|rng_state[_0-9]*\.pth))$"
+)
 
 
 def merged_folders(listings: Sequence[Listing]) -> dict[str, Files]:
@@ -19,12 +25,12 @@ def merged_folders(listings: Sequence[Listing]) -> dict[str, Files]:
 
 
 def numbered_folders(listings: Sequence[Listing], prefix: str) -> list[tuple[int, str, Files]]:
-    """Each folder whose name is the prefix and a number, in the order of those."""
+    """Each folder of training state whose name is the prefix and a number, in that order."""
     pattern = re.compile(re.escape(prefix) + "([0-9]{1,12})")
     found = [
         (int(match[1]), name, files)
         for name, files in merged_folders(listings).items()
-        if (match := pattern.fullmatch(name))
+        if (match := pattern.fullmatch(name)) and any(map(STATE_FILE.search, files))
     ]
     return sorted(found, key=lambda each: each[0])
 

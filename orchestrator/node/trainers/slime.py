@@ -1,9 +1,15 @@
-"""The log of slime and Miles, whose rollout 0 is step 1 here."""
+"""The log and the checkpoints of slime and Miles, whose rollout 0 is step 1 here."""
+
+from __future__ import annotations
 
 import re
+from typing import Sequence
 
-from orchestrator.models.framework import Step
+from ..host.checkpoint_files import Listing
+from .folders import merged_folders, missing_files, numbered_folders
+from .records import Checkpoint, Step
 
+_TRACKER = "latest_checkpointed_iteration.txt"
 _LINE = re.compile(r"(?:^|\s)(rollout|step|perf|eval) (\d{1,12}): (\{.*)")
 # By pattern, since a `nan` in it makes the dictionary no Python literal.
 _METRIC = re.compile(r"'([^']{1,200})': (?:np\.\w+\()?(-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))")
@@ -45,3 +51,23 @@ class StepLines:
             # An evaluation can also come before a rollout, under its number.
             partial=seconds is None and not (scores and rollout == self._trained),
         )
+
+
+step_reader = StepLines
+
+
+def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
+    states = merged_folders(listings).get("rollout", {})
+    found = []
+    for rollout, folder, files in numbered_folders(listings, "iter_"):
+        # The data's position is saved after the weights, and .metadata after the weights' shards.
+        position = f"global_dataset_state_dict_{rollout}.pt"
+        flaw = missing_files(files, [".metadata"]) or missing_files(states, [position])
+        trackers = {_TRACKER: str(rollout)}
+        was_finished, outside = states.get(position, False), [f"rollout/{position}"]
+        found.append(
+            Checkpoint(
+                rollout + 1, folder, flaw, was_finished, trackers=trackers, files_outside=outside
+            )
+        )
+    return found

@@ -1,0 +1,107 @@
+"""The keeper's steps. A supervisor takes the same ones where no keeper runs, without the copies."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Mapping, Protocol, Sequence
+
+from ..host import checkpoint_files
+from ..host.checkpoint_manifest import Manifest
+from ..trainers.records import Checkpoint
+from . import copies, retention
+from .copies import Copy
+from .holdings import Finder, Holdings
+from .step_health import StepHealth
+
+
+class KeeperError(Exception):
+    """A host or a disk has failed a request. Nothing is concluded from that."""
+
+
+class Disks(Protocol):
+    """The run's folder on each of its hosts."""
+
+    @property
+    def hosts(self) -> Sequence[str]: ...
+
+    def call(
+        self, function: Callable[..., Any], arguments: Mapping[str, Sequence[object]]
+    ) -> dict[str, Any]:
+        """Calls a function of `checkpoint_files` on these hosts, with the run's folder first."""
+
+
+@dataclass
+class Keeper:
+    disks: Disks
+    find: Finder
+    keep: int
+    health: StepHealth
+
+    def look(self) -> Holdings:
+        listings = self.disks.call(
+            checkpoint_files.list_checkpoints, dict.fromkeys(self.disks.hosts, ())
+        )
+        return Holdings(listings, self.find)
+
+    def note(self) -> Holdings:
+        """Gives each complete checkpoint a current manifest on every host."""
+        held = self.look()
+        seen_complete = {each.folder for each in held.complete}
+        if not all(map(held.manifest, seen_complete)):
+            held = self.look()  # the first may have come to one host before its last file did
+        has_written = False
+        for each in held.complete:
+            if each.folder in seen_complete:
+                has_written |= self._write_manifest(held, each)
+        return self.look() if has_written else held
+
+    def _write_manifest(self, held: Holdings, checkpoint: Checkpoint) -> bool:
+        folder = checkpoint.folder
+        writers = {
+            path.partition("/")[2]: hosts
+            for path, hosts in held.holders(replace(checkpoint, files_outside=())).items()
+        }
+        manifest = held.manifest(folder) or Manifest(writers)
+        text = str(self.health.completing(manifest, checkpoint.step))
+        stale = [host for host, own in held.listings.items() if own.manifests.get(folder) != text]
+        file = (f"{folder}/{checkpoint_files.MANIFEST}", base64.b64encode(text.encode()).decode())
+        self.disks.call(checkpoint_files.write_file, dict.fromkeys(stale, file))
+        return bool(stale)
+
+    def prune(self, held: Holdings, mirrors: bool) -> list[Checkpoint]:
+        """Returns the complete ones that are left."""
+        outdated = retention.outdated(held, self.keep, mirrors)
+        # With --keep-checkpoints 0 nothing goes, though training has passed it.
+        passed = retention.safe_step(held, mirrors) if self.keep else -1
+        names = {
+            host: [each.folder for each in outdated if each.folder in listing.folders]
+            + held.set_aside_up_to(passed, host)
+            for host, listing in held.listings.items()
+        }
+        self.disks.call(checkpoint_files.remove, {h: [own] for h, own in names.items() if own})
+        return [each for each in held.complete if each not in outdated]
+
+    def prune_and_mirror(self, copy: Callable[[Sequence[Copy]], None]) -> tuple[Holdings, bool]:
+        """Mirrors one checkpoint, the newest that needs it. Also returns whether there was one."""
+        held = self.note()
+        # Without room, holding on to the last mirrored one would only fill the disk.
+        has_room = not (held.complete and copies.lack_of_room(held, held.complete[-1]))
+        waiting = [each for each in self.prune(held, has_room) if not held.is_mirrored(each)]
+        if not waiting:
+            return held, False
+        if problem := copies.lack_of_room(held, waiting[-1]):
+            raise KeeperError(f"step {waiting[-1].step} is not mirrored: {problem}")
+        copy(copies.for_mirror(held, waiting[-1]))
+        return held, True
+
+    def restore(self, folder: str, whole: bool, copy: Callable[[Sequence[Copy]], None]) -> None:
+        """Returns once a fresh look shows that every host has what it will load."""
+        while True:
+            held = self.note()
+            checkpoint = next((each for each in held.complete if each.folder == folder), None)
+            if checkpoint is None:
+                raise KeeperError(held.read_error(folder) or f"{folder} is not complete any more")
+            if not (missing := copies.for_restore(held, checkpoint, whole)):
+                return
+            copy(missing)
