@@ -28,6 +28,11 @@ class ClusterctlError(Exception):
         error.problems = list(problems)
         return error
 
+    @classmethod
+    def raise_any(cls, problems: Iterable[Problem]) -> None:
+        if found := list(problems):
+            raise cls.from_problems(found)
+
     @property
     def hint(self) -> str:
         return "\n".join(dict.fromkeys(problem.hint for problem in self.problems if problem.hint))

@@ -147,8 +147,7 @@ def _parse_host_list(text: str, source: str) -> list[HostSpec]:
                 )
             first_lines[_identity(host)] = number
             hosts.append(host)
-    if problems:
-        raise BadInput.from_problems(problems[:10])
+    BadInput.raise_any(problems[:10])
     if not hosts:
         raise BadInput(f"{source} names no host", "put one host on each line")
     return hosts

@@ -134,7 +134,7 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
         names = {key: f"`{key}`" for key in FRAMEWORK_KEYS} | {
             "max_rows": "`max_rows` or `most_rows`"
         }
-        problems = [
+        BadInput.raise_any(
             Problem(
                 f"the recipe {self.name} sets {names[key]}, which {self.framework} does not read",
                 "remove it; 'Your own recipe' in docs/recipes.md says which trainer takes it",
@@ -142,9 +142,7 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
             for key in FRAMEWORK_KEYS
             if key not in {*read, *self._foreign_keys}
             and getattr(self, key) != Recipe.model_fields[key].default
-        ]
-        if problems:
-            raise BadInput.from_problems(problems)
+        )
 
     def image_for(self, gpu_target: str) -> str | None:
         if isinstance(self.image, dict):

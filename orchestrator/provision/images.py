@@ -96,10 +96,8 @@ def _fetch_pinned(connections: Connections, task: Task, pinned: list[str]) -> di
             else:
                 found[host] = Found(problem="that name now means another image")
     copy = f"or copy it from a host that has it: docker save {name} | ssh HOST docker load"
-    if problems := pull_problems(f"the run's {task.image} ({', '.join(pinned)})", found):
-        raise Failed.from_problems(
-            [Problem(each.message, f"{each.hint}; {copy}") for each in problems]
-        )
+    problems = pull_problems(f"the run's {task.image} ({', '.join(pinned)})", found)
+    Failed.raise_any(Problem(each.message, f"{each.hint}; {copy}") for each in problems)
     return found
 
 
@@ -178,13 +176,11 @@ def _prepare(connections: Connections, task: Task, found: Mapping[str, Found], a
 
     outcomes = parallel.on_each({name: name for name in connections}, on_host)
     hint = "let the hosts reach the image's package mirror once, or name an image that has it all"
-    problems = [
+    Failed.raise_any(
         Problem(f"cannot use {task.image} on {hosts}: {problem}", hint)
         for problem, hosts in _grouped(outcomes).items()
         if problem
-    ]
-    if problems:
-        raise Failed.from_problems(problems)
+    )
 
 
 def _is_latest(image: str) -> bool:

@@ -123,6 +123,7 @@ def placement_problems(flags: Flags, ours: Mapping[str, str]) -> Iterator[Proble
             yield Problem(f"clusterctl sets {name}", f"leave it out, and use {option}")
 
 
-def require(problems: Iterable[Problem]) -> None:
-    if found := list(problems):
-        raise BadInput.from_problems(found)
+def count_problems(flags: Mapping[str, Sequence[str]], names: Iterable[str]) -> Iterator[Problem]:
+    for name in names:
+        if number(flags, name) < 1:
+            yield Problem(f"{name} must be 1 or more", f"correct {name}")

@@ -22,7 +22,7 @@ def plan(request: Request) -> Launch:
     add_options(parser := _Parser(allow_abbrev=False))
     given = f.parse_lines(request.recipe_overrides) | f.parse_flags(request.overrides)
     known = re.findall(r"--[\w-]+", parser.format_usage())
-    f.require(
+    BadInput.raise_any(
         [*f.name_problems(given, known, "the LoRA script"), *f.placement_problems(given, _OURS)]
     )
     settings = f.merge(given, {"--cpu": []} if request.on_cpu else {})

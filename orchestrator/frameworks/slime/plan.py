@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.errors import Problem
+from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation
@@ -16,9 +16,11 @@ Settings = Mapping[str, Sequence[str]]
 _PROMPTS, _SAMPLES, _BATCH = "--rollout-batch-size", "--n-samples-per-prompt", "--global-batch-size"
 _TENSOR, _ENGINE = "--tensor-model-parallel-size", "--rollout-num-gpus-per-engine"
 _SPLITS = (_TENSOR, "--pipeline-model-parallel-size", "--context-parallel-size")
+_CHECKPOINTS = ("--load", "--save")
+_GPUS_PER_NODE = ("--actor-num-gpus-per-node", "--num-gpus-per-node")
 _OURS = {
-    **dict.fromkeys(("--load", "--save"), "--checkpoint-dir"),
-    **dict.fromkeys(("--actor-num-gpus-per-node", "--num-gpus-per-node"), "--gpu"),
+    **dict.fromkeys(_CHECKPOINTS, "--checkpoint-dir"),
+    **dict.fromkeys(_GPUS_PER_NODE, "--gpu"),
     **dict.fromkeys(("--prompt-data", "--input-key", "--label-key"), "--data"),
     "--actor-num-nodes": "--nodes",
     "--hf-checkpoint": "--model",
@@ -68,32 +70,27 @@ class Trainer:
         of_model = f.parse_lines(request.recipe.model_flags)
         of_recipe, own = f.parse_lines(request.recipe_overrides), f.parse_flags(request.overrides)
         given = of_model | of_recipe | own
-        f.require([*f.flag_problems(given, self.name), *f.placement_problems(given, _OURS)])
-        f.require(_value_problems(f.merge(given), request))
+        BadInput.raise_any(
+            [*f.flag_problems(given, self.name), *f.placement_problems(given, _OURS)]
+        )
+        BadInput.raise_any(_value_problems(f.merge(given), request))
         fitted = _fit(f.merge(given), own, request.total_gpus)
         settings = f.merge(given, fitted)
-        f.require(_size_problems(settings, request.total_gpus))
+        BadInput.raise_any(_size_problems(settings, request.total_gpus))
 
         prepare = Preparation(request, through_ray=True)
         home = prepare.source() or self.in_image
         if home is None:
-            f.require([Problem(f"the image has no {self.name}", "give the recipe a `source`")])
-        python_path = [
-            str(home),
-            self.megatron,
-            *([request.files.location] if request.files else []),
-        ]
+            raise BadInput(f"the image has no {self.name}", "give the recipe a `source`")
+        python_path = [home, self.megatron, *([request.files.location] if request.files else [])]
         model = prepare.model()
         prompts = prepare.data(request.data, "prompt-label", ".jsonl", f.number(settings, _PROMPTS))
         placed = {
             "--hf-checkpoint": [model],
-            **{name: [request.checkpoint_dir] for name in ("--load", "--save")},
+            **{name: [request.checkpoint_dir] for name in _CHECKPOINTS},
             **{"--prompt-data": [prompts], "--input-key": ["prompt"], "--label-key": ["label"]},
             "--actor-num-nodes": [str(request.nodes)],
-            **{
-                n: [str(request.gpus_per_node)]
-                for n in ("--actor-num-gpus-per-node", "--num-gpus-per-node")
-            },
+            **{name: [str(request.gpus_per_node)] for name in _GPUS_PER_NODE},
         }
         if request.eval_data and "--eval-prompt-data" not in settings:
             name = "aime" if "aime" in request.eval_data.location.lower() else "own"
@@ -155,9 +152,7 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
                 f"clusterctl cannot resume a run with {flag}",
                 "leave it out, or use `framework: command`",
             )
-    for name in (_PROMPTS, _SAMPLES, _BATCH, _ENGINE, *_SPLITS):
-        if f.number(settings, name) < 1:
-            yield Problem(f"{name} must be 1 or more", f"correct {name}")
+    yield from f.count_problems(settings, (_PROMPTS, _SAMPLES, _BATCH, _ENGINE, *_SPLITS))
     if "--colocate" not in settings:
         yield Problem(
             "the job gives every GPU to the trainer, so the rollout must share them",
@@ -168,12 +163,11 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
         yield Problem(
             "--eval-interval has no data", "set the recipe's eval_data, or '~--eval-interval'"
         )
+    key_hint = "export WANDB_API_KEY; it travels as a secret"
     if "--use-wandb" in settings and "WANDB_API_KEY" not in request.variables:
-        yield Problem("--use-wandb has no key", "export WANDB_API_KEY; it travels as a secret")
+        yield Problem("--use-wandb has no key", key_hint)
     if "--wandb-key" in settings:
-        yield Problem(
-            "--wandb-key would be in the logs", "export WANDB_API_KEY; it travels as a secret"
-        )
+        yield Problem("--wandb-key would be in the logs", key_hint)
 
 
 def _model_shards(settings: Settings) -> int:

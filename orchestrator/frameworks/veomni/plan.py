@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.errors import Problem
+from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation, torchrun
@@ -22,9 +22,9 @@ _OURS = {
 def plan(request: Request) -> Launch:
     own = f.parse_flags(request.overrides)
     given = f.parse_lines(request.recipe_overrides) | own
-    f.require([*f.flag_problems(given, "veomni"), *f.placement_problems(given, _OURS)])
+    BadInput.raise_any([*f.flag_problems(given, "veomni"), *f.placement_problems(given, _OURS)])
     settings, gpus, notes = f.merge(given), request.total_gpus, []
-    f.require(_value_problems(settings, request))
+    BadInput.raise_any(_value_problems(settings, request))
     unit = (
         f.number(settings, _MICRO_BATCH) * gpus // math.prod(f.number(settings, n) for n in _SPLITS)
     )
@@ -32,14 +32,10 @@ def plan(request: Request) -> Launch:
     if batch % unit:
         fitting = math.ceil(batch / unit) * unit
         if _BATCH in own:
-            f.require(
-                [
-                    Problem(
-                        f"a batch of {batch} is not a multiple of the {unit} samples "
-                        f"that {gpus} GPUs take at once",
-                        f"{_BATCH} {fitting}",
-                    )
-                ]
+            raise BadInput(
+                f"a batch of {batch} is not a multiple of the {unit} samples "
+                f"that {gpus} GPUs take at once",
+                f"{_BATCH} {fitting}",
             )
         settings[_BATCH] = [str(fitting)]
         notes.append(f"sized for {gpus} GPUs: {_BATCH} {fitting}")
@@ -69,11 +65,8 @@ def plan(request: Request) -> Launch:
 def _value_problems(settings: Mapping[str, Sequence[str]], request: Request) -> Iterator[Problem]:
     if request.recipe.source is None:
         yield Problem("the image has no VeOmni", "give the recipe a `source`")
-    sizes = {name: f.number(settings, name) for name in (_BATCH, _MICRO_BATCH, *_SPLITS)}
-    yield from (
-        Problem(f"{n} must be 1 or more", f"correct {n}") for n, v in sizes.items() if v < 1
-    )
-    shards = math.prod(sizes[name] for name in _SPLITS)
+    yield from f.count_problems(settings, (_BATCH, _MICRO_BATCH, *_SPLITS))
+    shards = math.prod(f.number(settings, name) for name in _SPLITS)
     if shards > 0 and request.total_gpus % shards:
         yield Problem(
             f"{request.total_gpus} GPUs cannot be split {shards} ways", f"lower {_SPLITS[0]}"

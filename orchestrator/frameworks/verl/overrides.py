@@ -61,8 +61,7 @@ def parse_overrides(texts: Iterable[str]) -> list[Override]:
             problems.append(Problem(f"Hydra cannot read the value in '{text}'", hint))
             continue
         overrides.append(Override(parts[1], parts[2], parsed.value(), parts[3] or ""))
-    if problems:
-        raise BadInput.from_problems(problems)
+    BadInput.raise_any(problems)
     return overrides
 
 
