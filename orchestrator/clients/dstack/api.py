@@ -92,13 +92,17 @@ class Dstack:
                 f"dstack refused to {purpose}: {error}", f"see the log of {url}"
             ) from error
 
+    def _get(self, resources: Any, name: str, purpose: str) -> Any:
+        """None when the project has no such fleet, run or secret."""
+        with self._asking(purpose), contextlib.suppress(ResourceNotExistsError):
+            return resources.get(self._project, name)
+        return None
+
     def instances(self, fleet_name: str) -> list[Instance] | None:
         """None when the server has no such fleet."""
-        with self._asking("show the fleet"):
-            try:
-                fleet = self._api.fleets.get(self._project, fleet_name)
-            except ResourceNotExistsError:
-                return None
+        fleet = self._get(self._api.fleets, fleet_name, "show the fleet")
+        if fleet is None:
+            return None
         found = []
         for each in sorted(fleet.instances, key=lambda each: each.instance_num):
             gpus = each.instance_type.resources.gpus if each.instance_type else []
@@ -115,12 +119,8 @@ class Dstack:
         return found
 
     def is_deleting(self, fleet_name: str) -> bool:
-        with self._asking("show the fleet"):
-            try:
-                fleet = self._api.fleets.get(self._project, fleet_name)
-            except ResourceNotExistsError:
-                return False
-        return bool(fleet.status.value in ("terminating", "terminated"))
+        fleet = self._get(self._api.fleets, fleet_name, "show the fleet")
+        return fleet is not None and fleet.status.value in ("terminating", "terminated")
 
     def apply_fleet(self, text: str) -> None:
         config = yaml.safe_load(text)
@@ -163,11 +163,8 @@ class Dstack:
             return self.task(self._client.runs.apply_plan(plan, reserve_ports=False).name)
 
     def task(self, name: str) -> TaskState | None:
-        with self._asking(f"show {name}"):
-            try:
-                return _task_state(self._api.runs.get(self._project, name))
-            except ResourceNotExistsError:
-                return None
+        run = self._get(self._api.runs, name, f"show {name}")
+        return _task_state(run) if run else None
 
     def active_tasks(self, fleet_name: str) -> list[TaskState]:
         runs: list[Any] = []
@@ -193,11 +190,8 @@ class Dstack:
             return strip_colours(decode(b"".join(run.logs(job_num=rank)))) if run else ""
 
     def secret(self, name: str) -> str | None:
-        with self._asking(f"show the secret {name}"):
-            try:
-                return self._api.secrets.get(self._project, name).value
-            except ResourceNotExistsError:
-                return None
+        secret = self._get(self._api.secrets, name, f"show the secret {name}")
+        return secret.value if secret else None
 
     def set_secret(self, name: str, value: str) -> None:
         with self._asking(f"store the secret {name}"):
