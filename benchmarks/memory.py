@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.memory_cases import CASES, HELD_OUT, MODELS
-from orchestrator.frameworks.common.gpu_memory import GIB
 from orchestrator.frameworks.common.model_shape import from_config
 from orchestrator.frameworks.verl import batches, memory
 from orchestrator.frameworks.verl.overrides import parse_overrides
 from orchestrator.frameworks.verl.releases import AMD_BRANCH
+from orchestrator.models.gpus import GIB
 
 MEASURED = Path(__file__).with_name("memory_measured.jsonl")
 HEADING = "| Case | Held out | GPUs | Estimate | Allocated | Error | Reserved |"

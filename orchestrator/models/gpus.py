@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.errors import BadInput, choices_hint
 
+GIB = 2**30
 CABLE_FIX = "reseat or replace that cable, and check its switch port"
 
 
@@ -16,6 +17,9 @@ class GpuModel:
     target: str
     # AMD's acceptance marks for all_reduce bus bandwidth in GB/s, by the GPUs in a host.
     busbw_marks: Mapping[int, float]
+    # As a process sees it, from AMD's table of GPU specifications. An MI250 is two GPUs. The
+    # MI300A has none here, since its memory is also the host's.
+    memory_gib: int | None = None
 
     @property
     def comes_in_eights(self) -> bool:
@@ -25,16 +29,16 @@ class GpuModel:
 
 # The physical function comes first, then its virtual function and any other variants.
 GPU_MODELS = (
-    GpuModel("MI100", ("738c", "738e"), "gfx908", {4: 72}),
-    GpuModel("MI210", ("740f", "7410"), "gfx90a", {4: 30, 8: 8}),
-    GpuModel("MI250", ("740c", "7408"), "gfx90a", {8: 125}),
+    GpuModel("MI100", ("738c", "738e"), "gfx908", {4: 72}, memory_gib=32),
+    GpuModel("MI210", ("740f", "7410"), "gfx90a", {4: 30, 8: 8}, memory_gib=64),
+    GpuModel("MI250", ("740c", "7408"), "gfx90a", {8: 125}, memory_gib=64),
     GpuModel("MI300A", ("74a0",), "gfx942", {4: 230}),
-    GpuModel("MI300X", ("74a1", "74b5", "74a9", "74bd"), "gfx942", {8: 304}),
+    GpuModel("MI300X", ("74a1", "74b5", "74a9", "74bd"), "gfx942", {8: 304}, memory_gib=192),
     GpuModel("MI308X", ("74a2", "74b6", "74a8", "74bc"), "gfx942", {}),
-    GpuModel("MI325X", ("74a5", "74b9"), "gfx942", {8: 304}),
+    GpuModel("MI325X", ("74a5", "74b9"), "gfx942", {8: 304}, memory_gib=256),
     GpuModel("MI350P", ("75a8", "75b8"), "gfx950", {}),
-    GpuModel("MI350X", ("75a0", "75b0"), "gfx950", {8: 350}),
-    GpuModel("MI355X", ("75a3", "75b3"), "gfx950", {8: 350}),
+    GpuModel("MI350X", ("75a0", "75b0"), "gfx950", {8: 350}, memory_gib=288),
+    GpuModel("MI355X", ("75a3", "75b3"), "gfx950", {8: 350}, memory_gib=288),
 )
 _CDNA_TARGET = re.compile(r"gfx9(08|0a|[4-9].)")
 _BY_NAME = {model.name: model for model in GPU_MODELS}
@@ -43,6 +47,11 @@ _BY_PCI_ID = {pci_id: model for model in GPU_MODELS for pci_id in model.pci_ids}
 
 def gpu_by_pci_id(pci_id: str) -> GpuModel | None:
     return _BY_PCI_ID.get(pci_id)
+
+
+def gpu_bytes(name: str | None) -> int | None:
+    model = _BY_NAME.get(name or "")
+    return model.memory_gib * GIB if model and model.memory_gib else None
 
 
 def unlisted_gpu(pci_id: str, target: str | None, is_accelerator: bool) -> GpuModel | None:

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.frameworks.common.gpu_memory import GIB
 from orchestrator.frameworks.common.model_shape import ModelShape
 from orchestrator.frameworks.verl import batches, lengths
 from orchestrator.frameworks.verl.batches import ACTOR, REFERENCE, ROLLOUT, Settings
+from orchestrator.models.gpus import GIB
 
 POLICY_MODEL, CRITIC_MODEL = "actor_rollout_ref.model", "critic.model"
 ACTOR_FSDP = f"{ACTOR}.fsdp_config"

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.common.gpu_memory import GIB, gpu_bytes
 from orchestrator.frameworks.common.model_shape import ModelShape, shape_of
 from orchestrator.frameworks.verl import batches, memory, models
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.memory import Estimate, UnknownMemory, Workload
 from orchestrator.frameworks.verl.memory_fit import COMFORTABLE, Changes, excess, fit
 from orchestrator.models.framework import Memory, Request
+from orchestrator.models.gpus import GIB, gpu_bytes
 
 _SUGGESTED_NODES = (*range(2, 9), 12, 16, 24, 32, 48, 64, 96, 128)
 _WITH_LORA = {f"{memory.POLICY_MODEL}.lora_rank": 32}
