@@ -181,7 +181,9 @@ class _Search:
         if stands_out or not fleet_failed:
             return
         if damaged := self._damaged_end(dict.fromkeys((a, b))):
-            self._blame_counters(*damaged)
+            host, nic, evidence = damaged
+            message = f"{host}'s {nic} has a bad link: {evidence}"
+            self._found.culprits.append(Culprit(host, "link-errors", message, CABLE_FIX, nic))
         else:
             self._found.open_questions.append(
                 f"it cannot be told whether {a} or {b} is at fault: no run of a host alone, no "
@@ -229,7 +231,3 @@ class _Search:
             if wanted in (None, nic) and rise > 0 and _OWN_FAULT_COUNTER.search(name)
         ]
         return risen[0] if len({host for host, _, _ in risen}) == 1 else None
-
-    def _blame_counters(self, host: str, nic: str, evidence: str) -> None:
-        message = f"{host}'s {nic} has a bad link: {evidence}"
-        self._found.culprits.append(Culprit(host, "link-errors", message, CABLE_FIX, nic))

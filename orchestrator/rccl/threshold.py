@@ -44,15 +44,13 @@ def cluster_threshold(cluster: ClusterSpec) -> Threshold | None:
         return mark
     if not cluster.uses_rdma:
         limit = _tcp_limit(cluster)
-        return limit and _lower(mark, limit)
+        return mark if mark and limit and mark.busbw < limit.busbw else limit
     # The best host and the best link set the bar: a dead or slow rail must not lower it.
     rails = [host.fabric.rails for host in cluster.hosts]
     rate = max((nic.rate_gbps for nics in rails for nic in nics), default=0)
-    return (
-        _with_rails(mark, max(host.fabric.rail_count for host in cluster.hosts), rate)
-        if rate
-        else mark
-    )
+    if not rate:
+        return mark
+    return _with_rails(mark, max(host.fabric.rail_count for host in cluster.hosts), rate)
 
 
 def _amd_mark(gpu: GpuModel, gpus_per_node: int) -> Threshold | None:
@@ -80,15 +78,12 @@ def _published_mark(gpu: GpuModel, gpus_per_node: int) -> Threshold:
 
 
 def _with_rails(mark: Threshold | None, count: int, rate_gbps: float) -> Threshold:
-    share = _share_of_links(count, rate_gbps)
-    if mark and (count * rate_gbps / 8 >= _AMD_LINE_RATE or mark.busbw <= share.busbw):
+    line_rate = count * rate_gbps / 8
+    share = round(line_rate * _SHARE_OF_LINE_RATE, 1)
+    if mark and (line_rate >= _AMD_LINE_RATE or mark.busbw <= share):
         return replace(mark, source=f"{mark.source}, with {count} x {rate_gbps:g} Gb/s links")
-    return share
-
-
-def _share_of_links(count: int, rate_gbps: float) -> Threshold:
     return Threshold(
-        round(count * rate_gbps / 8 * _SHARE_OF_LINE_RATE, 1),
+        share,
         f"{_SHARE_OF_LINE_RATE:.0%} of the line rate of {count} x {rate_gbps:g} Gb/s, "
         "the share in AMD's mark for MI300X",
     )
@@ -103,7 +98,3 @@ def _tcp_limit(cluster: ClusterSpec) -> Threshold | None:
         round(gbps / 8 * _TCP_SHARE_OF_LINE_RATE, 2),
         f"{_TCP_SHARE_OF_LINE_RATE:.0%} of the {gbps:g} Gb/s link, clusterctl's own floor for TCP",
     )
-
-
-def _lower(mark: Threshold | None, limit: Threshold) -> Threshold:
-    return mark if mark and mark.busbw < limit.busbw else limit
