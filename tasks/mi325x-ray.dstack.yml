@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 1dba3cdae8b2e43a
-# clusterctl-seal v1 6aef095e99bac103
+  clusterctl_fit: baa0d5a19ba2f4f6
+# clusterctl-seal v1 0d6dbda20c6a34ee

@@ -140,21 +140,19 @@ def _path_to(root: Path, device: PciDevice) -> list[Path]:
     return [folder, *folder.parents][: max(len(device.ancestors), 1)]
 
 
+def _least(ends: list[Path], name: str) -> float:
+    """The lowest number that these ends of a link have in that file; 0 where none has one."""
+    return min(filter(None, (leading_number(read(end / name)) for end in ends)), default=0)
+
+
 def _links(root: Path, device: PciDevice) -> list[PcieLink]:
     """An Instinct GPU sits behind bridges of its own, so its slot's link is further up."""
     path, links = _path_to(root, device), []
     for at in range(0, len(path), 2):
         ends = path[at : at + 2]
-        speed, width = (
-            leading_number(read(ends[0] / f"current_link_{n}")) for n in ("speed", "width")
-        )
-        best_speed, best_width = (
-            min(
-                filter(None, (leading_number(read(end / f"max_link_{n}")) for end in ends)),
-                default=0,
-            )
-            for n in ("speed", "width")
-        )
+        speed = _least(ends[:1], "current_link_speed")
+        width = _least(ends[:1], "current_link_width")
+        best_speed, best_width = _least(ends, "max_link_speed"), _least(ends, "max_link_width")
         if speed and width and best_speed and best_width:
             links.append(PcieLink(ends[0].name, speed, int(width), best_speed, int(best_width)))
     return links

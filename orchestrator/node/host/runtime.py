@@ -174,11 +174,9 @@ def _ping(netdev: str, source: str, target: str, mtu: int) -> str:
     def answers(payload: int) -> bool | None:
         flags = ("-n", "-q", "-c", "2", "-i", "0.2", "-W", "1", "-M", "do", "-s", str(payload))
         done = run("ping", *route, *flags, target)
-        return (
-            None
-            if done.returncode == 127 or b"not permitted" in done.stderr
-            else not done.returncode
-        )
+        if done.returncode == 127 or b"not permitted" in done.stderr:
+            return None
+        return not done.returncode
 
     headers = _IPV6_AND_ICMP_HEADERS if ":" in target else _IPV4_AND_ICMP_HEADERS
     full = answers(mtu - headers)

@@ -69,27 +69,15 @@ def check_node(
             "WORLD_SIZE": str(gpus * nodes),
             "LOCAL_WORLD_SIZE": str(gpus),
         }
+        program = [sys.executable, "-m", f"{__package__}.rank", backend, str(_TIME_LIMIT)]
         ranks = []
         for local in range(gpus):
+            argv = [*program, f"{folder}/{local}.json"]
+            own = {**env, "RANK": str(node_rank * gpus + local), "LOCAL_RANK": str(local)}
             with Path(folder, f"{local}.out").open("wb") as output:
                 ranks.append(
                     subprocess.Popen(
-                        [
-                            sys.executable,
-                            "-m",
-                            f"{__package__}.rank",
-                            backend,
-                            str(_TIME_LIMIT),
-                            f"{folder}/{local}.json",
-                        ],
-                        env={
-                            **env,
-                            "RANK": str(node_rank * gpus + local),
-                            "LOCAL_RANK": str(local),
-                        },
-                        cwd=PACKAGE_PARENT,
-                        stdout=output,
-                        stderr=output,
+                        argv, env=own, cwd=PACKAGE_PARENT, stdout=output, stderr=output
                     )
                 )
         while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
