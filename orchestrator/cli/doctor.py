@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.fleet import describe_gpus, describe_rails, host_json
+from orchestrator.cli.fleet import describe_rails, host_json
 from orchestrator.cli.output import paint, print_json, print_problems
 from orchestrator.errors import Problem
 
@@ -82,7 +82,7 @@ def _print(found: "Examination", faulty: list[str]) -> None:
     )
     print(f"{verdict}; warnings: {warnings}; unknown: {unknown}")
     for host in found.hosts:
-        print(f"\n{host.name}: GPUs {describe_gpus(host)}; RDMA {describe_rails(host)}")
+        print(f"\n{host.name}: GPUs {host.gpu_summary or 'none'}; RDMA {describe_rails(host)}")
         for finding in found.findings[host.name]:
             if finding.unknown:
                 print(f"  {finding.message} ({finding.fix})")

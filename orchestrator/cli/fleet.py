@@ -100,10 +100,6 @@ def describe_rails(host: "Host") -> str:
     return f"{len(rails)} x {NIC_DRIVERS[rails[0].pci.vendor]}, {rates} Gb/s"
 
 
-def describe_gpus(host: "Host") -> str:
-    return f"{len(host.gpu_models)} x {host.gpu_models[0].name}" if host.gpu_models else "none"
-
-
 def host_json(host: "Host", overrides: Mapping[str, str]) -> dict[str, Any]:
     models, fabric = host.gpu_models, host.fabric
     settings = fabric.settings(overrides)
@@ -153,7 +149,7 @@ def _print_fleet(status: "FleetStatus", as_json: bool) -> None:
             (
                 host.name,
                 states[host.name],
-                describe_gpus(host),
+                host.gpu_summary or "none",
                 describe_rails(host),
                 host.address,
             )

@@ -81,6 +81,10 @@ class Host(BaseModel):
         return list(self.gpus.values())
 
     @property
+    def gpu_summary(self) -> str:
+        return f"{len(self.gpu_models)} x {self.gpu_models[0].name}" if self.gpu_models else ""
+
+    @property
     def fingerprint(self) -> str:
         """Changes with a reboot, and with anything that the fabric's speed is known to rest on."""
         facts = self.facts

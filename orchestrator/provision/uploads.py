@@ -15,11 +15,14 @@ from orchestrator.util import parallel
 log = logging.getLogger(__name__)
 
 
+def _lacking(connections: Connections, path: str) -> Connections:
+    present = parallel.on_each(connections, lambda each: inspection.exists(each, path))
+    return {name: connections[name] for name, there in present.items() if not there}
+
+
 def require_on_hosts(connections: Connections, sources: Sequence[Source]) -> None:
     for path in host_folders(sources):
-        found = parallel.on_each(connections, lambda each, path=path: inspection.exists(each, path))  # type: ignore[misc]
-        missing = [name for name, there in found.items() if not there]
-        if missing:
+        if missing := _lacking(connections, path):
             raise BadInput(
                 f"{path} is neither on this machine nor on {', '.join(missing)}",
                 "give a path that every host has, a path here to copy, or a hub name",
@@ -31,8 +34,7 @@ def upload(connections: Connections, source: Source) -> None:
         return
     target = PurePosixPath(source.location)
     folder = str(target.parent)
-    present = parallel.on_each(connections, lambda each: inspection.exists(each, folder))
-    lacking = {name: connections[name] for name, there in present.items() if not there}
+    lacking = _lacking(connections, folder)
     if not lacking:
         return
     # A spare host gets its copy days after the submit.

@@ -30,10 +30,6 @@ class _Trait(NamedTuple):
     merit: Callable[[Host], float] = lambda _: 0
 
 
-def _gpus(host: Host) -> str:
-    return f"{len(host.gpu_models)} x {host.gpu_models[0].name}" if host.gpu_models else ""
-
-
 def _driver(host: Host) -> str | None:
     health = host.health
     return (health.amdgpu_version or "the kernel's own") if health.amdgpu_loaded else ""
@@ -59,7 +55,7 @@ _TRAITS = (
     _Trait(
         "same-gpus",
         "set of GPUs",
-        _gpus,
+        lambda host: host.gpu_summary,
         "error",
         "fix the odd host or leave it out, or make a fleet of each kind with --name",
         merit=lambda host: len(host.gpus),
