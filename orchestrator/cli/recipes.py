@@ -1,5 +1,6 @@
 """`recipes`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,8 @@ import typer
 
 from orchestrator.cli import options
 from orchestrator.cli.output import print_json, print_table
+from orchestrator.errors import BadInput
+from orchestrator.util.text import read_text
 
 app = typer.Typer()
 _SCHEMA_FILE = "recipe.schema.json"
@@ -41,7 +44,6 @@ def recipes(context: typer.Context, json: options.Json = False) -> None:
 def show(name: options.RecipeName, json: options.Json = False) -> None:
     """Print a recipe."""
     from orchestrator.models.recipe import load_recipe, recipe_file
-    from orchestrator.util.text import read_text
 
     if json:
         print_json(load_recipe(name).model_dump())
@@ -58,11 +60,7 @@ def copy(
     json: options.Json = False,
 ) -> None:
     """Write a commented copy of a recipe, to make your own."""
-    import re
-
-    from orchestrator.errors import BadInput
     from orchestrator.models.recipe import recipe_file, schema_text
-    from orchestrator.util.text import read_text
 
     source = recipe_file(name)
     path = file or Path(f"my-{source.stem}.yml")
