@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: baa0d5a19ba2f4f6
-# clusterctl-seal v1 0d6dbda20c6a34ee
+  clusterctl_fit: 002e3c2cecde29dc
+# clusterctl-seal v1 778f14ab232f7ac7
