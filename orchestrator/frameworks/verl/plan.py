@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from orchestrator.errors import BadInput, Problem, choices_hint
 from orchestrator.frameworks.common import preparation
 from orchestrator.frameworks.common.model_size import count_parameters
-from orchestrator.frameworks.verl import batches, lengths, models, releases, reward, toy
+from orchestrator.frameworks.verl import batches, epochs, lengths, models, releases, reward, toy
 from orchestrator.frameworks.verl.batches import ROLLOUT, Settings
 from orchestrator.frameworks.verl.checkpoints import estimate_bytes
 from orchestrator.frameworks.verl.memory import UTILIZATION
@@ -22,6 +22,7 @@ from orchestrator.frameworks.verl.overrides import (
 )
 from orchestrator.models.framework import Launch, Request, Source
 from orchestrator.node.prepare.cache import held_out
+from orchestrator.node.prepare.epochs import EPOCHS
 
 _DATA_FILES = {"data.train_files": "train.parquet", "data.val_files": "test.parquet"}
 _ROLLOUT_ENGINES = ("vllm", "sglang", "trtllm")
@@ -93,6 +94,11 @@ def plan(request: Request) -> Launch:
     settings = _settings(overrides)
     if batches.uses_critic(settings) and CRITIC_MODEL not in settings and ACTOR_MODEL in settings:
         overrides.append(setting(CRITIC_MODEL, str(settings[ACTOR_MODEL])))
+    extending = [spelled_for(o, release) for o in parse_overrides(request.recipe.added_overrides)]
+    fixed = {*_settings([*extending, *own]), *(override.key for override in own)}
+    if EPOCHS not in fixed and (more := epochs.raised(_settings(overrides))):
+        overrides = _merge([*overrides, setting(EPOCHS, more)])
+        notes.append(f"so that the steps and not the epochs end the run: {EPOCHS}={more}")
     settings = _settings(_with_implied(overrides, release))
 
     problems = [
@@ -110,17 +116,13 @@ def plan(request: Request) -> Launch:
         problems += batches.with_whole_fix(of_sizes, settings, gpus, release)
     prepares_data = not own_keys >= set(_DATA_FILES)
     if prepares_data:
-        problems += _data_problems(request.data, row_format, settings.get(batches.BATCH))
+        problems += _data_problems(request.data, row_format, settings, release)
     if problems:
         raise BadInput.from_problems(problems)
 
     on_gpus = settings.get("trainer.device") != "cpu"
     memory = MemoryPlan()
     if on_gpus:
-        extending = [
-            spelled_for(o, release) for o in parse_overrides(request.recipe.added_overrides)
-        ]
-        fixed = {*_settings([*extending, *own]), *(override.key for override in own)}
         memory = plan_memory(_settings(overrides), request, release, fixed, _settings(base))
     leaner = [setting(key, value) for key, value in memory.changes.items()]
     overrides = _with_implied(_merge([*overrides, *leaner]), release)
@@ -146,6 +148,7 @@ def plan(request: Request) -> Launch:
         save_every=_interval(settings, "trainer.save_freq"),
         validate_every=_interval(settings, "trainer.test_freq"),
         checkpoint_bytes=None if ACTOR_MODEL in own_keys else _checkpoint_bytes(request, settings),
+        needs_shared_disk=_loads_all_shards(settings),
     )
 
 
@@ -162,6 +165,8 @@ def _prepare_command(
         command.append("--generate-model")
     if batches.uses_critic(settings):
         command.append("--critic")
+    if epochs.may_run_out(settings):
+        command.append("--check-epochs")
     return command
 
 
@@ -176,6 +181,12 @@ def _with_implied(overrides: list[Override], release: str | None) -> list[Overri
 def _interval(settings: Settings, key: str) -> int | None:
     steps = settings.get(key)
     return steps if isinstance(steps, int) and steps > 0 else None
+
+
+def _loads_all_shards(settings: Settings) -> bool:
+    """With FSDP, each rank loads only the shard that it saved."""
+    keys = (ENGINE_GROUP, f"{batches.ACTOR}.strategy", "critic.strategy")
+    return any(settings.get(key) in ("megatron", "torchtitan") for key in keys)
 
 
 def _checkpoint_bytes(request: Request, settings: Settings) -> int | None:
@@ -276,7 +287,10 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
         yield Problem(f"vLLM cannot serve a LoRA rank of {rank}", f"{rank_key}={_MAX_LORA_RANK}")
 
 
-def _data_problems(data: Source, row_format: str, batch: object) -> list[Problem]:
+def _data_problems(
+    data: Source, row_format: str, settings: Settings, release: str | None
+) -> list[Problem]:
+    batch = settings.get(batches.BATCH)
     try:
         counts = preparation.count_rows(data, row_format)
     except BadInput as error:
@@ -285,4 +299,4 @@ def _data_problems(data: Source, row_format: str, batch: object) -> list[Problem
     if isinstance(rows, int) and isinstance(batch, int) and rows < batch:
         message = f"the {rows} training rows in {data} do not fill one batch of {batch}"
         return [Problem(message, f"lower {batches.BATCH}, or add rows")]
-    return []
+    return epochs.problems(settings, rows, release) if isinstance(rows, int) else []

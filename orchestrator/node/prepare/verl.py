@@ -17,6 +17,18 @@ from typing import Any
 from ..container import say, stop
 from ..ray.on_each_node import on_every_node, ready_every_node
 from . import cache, hub, model_pins, toy
+from .epochs import Length
+
+
+def _installed_verl() -> tuple[Path, str]:
+    """Its folder and its version."""
+    spec = importlib.util.find_spec("verl")
+    if spec is None or spec.origin is None:
+        raise stop("this image has no verl; name one that does with --image")
+    package = Path(spec.origin).parent
+    version_file = package / "version/version"
+    version = version_file.read_text().strip() if version_file.exists() else "(unknown version)"
+    return package, version
 
 
 def compose(overrides: list[str]) -> Any:
@@ -24,12 +36,7 @@ def compose(overrides: list[str]) -> Any:
     import hydra
     from hydra.errors import HydraException
 
-    spec = importlib.util.find_spec("verl")
-    if spec is None or spec.origin is None:
-        raise stop("this image has no verl; name one that does with --image")
-    package = Path(spec.origin).parent
-    version_file = package / "version/version"
-    version = version_file.read_text().strip() if version_file.exists() else "(unknown version)"
+    package, version = _installed_verl()
     try:
         with hydra.initialize_config_dir(str(package / "trainer/config"), version_base=None):
             config = hydra.compose("ppo_trainer", overrides)
@@ -79,6 +86,8 @@ class Needs:
     # By hub name: the path that the trainer is given, and the revision that is to be there.
     links: dict[str, str]
     revisions: dict[str, str]
+    # None where the epochs cannot run out.
+    length: Length | None
 
 
 def _choose_revisions(names: list[str], run_folder: str) -> dict[str, str]:
@@ -89,7 +98,14 @@ def _choose_revisions(names: list[str], run_folder: str) -> dict[str, str]:
         raise stop(str(error)) from error
 
 
-def needs_of(options: argparse.Namespace, config: Any) -> Needs:
+def _length(config: Any, version: str) -> Length | None:
+    steps, epochs = config.trainer.total_training_steps, config.trainer.total_epochs
+    if not (isinstance(steps, int) and isinstance(epochs, int)):
+        return None
+    return Length(steps, epochs, config.data.get("train_max_samples") or -1, version)
+
+
+def needs_of(options: argparse.Namespace, config: Any, version: str) -> Needs:
     actor, files = config.actor_rollout_ref, (config.data.train_files, config.data.val_files)
     train, val = ([each] if isinstance(each, str) else list(each) for each in files)
     links, run_folder = dict(options.hub_model), config.trainer.default_local_dir
@@ -105,6 +121,7 @@ def needs_of(options: argparse.Namespace, config: Any) -> Needs:
         run_folder=run_folder,
         links=links,
         revisions=_choose_revisions(list(links), run_folder),
+        length=_length(config, version) if options.check_epochs else None,
     )
 
 
@@ -121,6 +138,9 @@ def prepare_node(needs: Needs) -> None:
             f"the {train_rows} training rows do not fill one batch of "
             f"data.train_batch_size={needs.batch}"
         )
+    too_short = needs.length.problem(train_rows, needs.batch) if needs.length else None
+    if too_short:
+        raise ValueError("; give ".join(too_short))
     if needs.generate_model:
         cache.make_once(Path(needs.models[0]), functools.partial(toy.build_model, seed=needs.seed))
     if needs.revisions:
@@ -142,9 +162,10 @@ def main() -> None:
         "--hub-model", nargs=2, action="append", default=[], metavar=("NAME", "FOLDER")
     )
     parser.add_argument("--critic", action="store_true")
+    parser.add_argument("--check-epochs", action="store_true")
     parser.add_argument("overrides", nargs="+")
     options = parser.parse_args()
-    needs = needs_of(options, compose(options.overrides))
+    needs = needs_of(options, compose(options.overrides), _installed_verl()[1])
     paths = [*needs.train_files, *needs.val_files, *(m for m in needs.models if m.startswith("/"))]
     problems = ready_every_node(functools.partial(prepare_node, needs), needs, paths)
     for problem in problems:
