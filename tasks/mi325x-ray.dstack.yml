@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 002e3c2cecde29dc
-# clusterctl-seal v1 778f14ab232f7ac7
+  clusterctl_fit: 3ae5156d843b121d
+# clusterctl-seal v1 81a17d3581245fb1

@@ -87,20 +87,23 @@ def _print_csv(rows: "Sequence[StepMetrics]", names: Sequence[str]) -> None:
 def _plot(series: Mapping[str, Sequence[tuple[float, float]]]) -> None:
     import plotext
 
-    from orchestrator.reports.chart import round_ticks
+    from orchestrator.reports.chart import round_ticks, unit_exponent
 
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for title, points in series.items():
         finite = [point for point in points if math.isfinite(point[1])]
         gaps = f"; {len(points) - len(finite)} not finite" if finite != list(points) else ""
-        print(f"{title}: {points[-1][1]:.4g} at step {points[-1][0]:.0f}{gaps}")
-        if len({value for _, value in finite}) > 1:
+        varies = len({value for _, value in finite}) > 1
+        exponent = unit_exponent(value for _, value in finite) if varies else 0
+        unit = f"; drawn in units of 1e{exponent}" if exponent else ""
+        print(f"{title}: {points[-1][1]:.4g} at step {points[-1][0]:.0f}{gaps}{unit}")
+        if varies:
             steps, values = zip(*finite, strict=True)
             ticks = [round(tick) for tick in round_ticks(steps[0], steps[-1], whole=True)]
             plotext.clear_figure()
             plotext.theme("clear")
             plotext.plotsize(min(shutil.get_terminal_size().columns, 100), 12)
-            plotext.plot(steps, values, color="blue")
+            plotext.plot(steps, [value / 10.0**exponent for value in values], color="blue")
             plotext.xticks(ticks, list(map(str, ticks)))
             picture = plotext.build()
             print(picture if coloured else plotext.uncolorize(picture))

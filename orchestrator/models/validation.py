@@ -1,13 +1,16 @@
-"""Refuses variables, host paths and image names that a task could not use."""
+"""Refuses variables, arguments, host paths and image names that a task must not have."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from orchestrator.errors import BadInput
+from orchestrator.models.secret_values import find_secret
 from orchestrator.node.container import FORBIDDEN_VARIABLES
 from orchestrator.node.variables import looks_secret
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MAX_DIGITS = 4300  # Python converts no longer number
 # A host folder mounted over one of these would hide the image's own software.
 _IMAGE_FOLDERS = {
     *("/", "/app", "/bin", "/dev", "/dstack", "/etc", "/lib", "/opt", "/proc", "/root", "/run"),
@@ -24,13 +27,28 @@ def check_variable_name(name: str) -> str:
 
 
 def check_env(env: dict[str, str]) -> dict[str, str]:
-    for name in env:
-        if looks_secret(check_variable_name(name)):
+    for name, value in env.items():
+        if looks_secret(check_variable_name(name)) or find_secret(value):
             raise BadInput(
                 f"{name} looks like a secret, and its value would be written into the task's file",
                 f"export {name}, and give --secret {name} to submit or ray up",
             )
     return env
+
+
+def check_arguments(words: Sequence[str]) -> None:
+    """A command is stored with its run, and shown in reports and in each host's process list."""
+    if found := find_secret(" ".join(words)):
+        raise BadInput(
+            f"{found} looks like a secret, and would be written into the job's command",
+            "export it, give --secret NAME, and read that variable in your code",
+        )
+
+
+def check_numbers(words: Sequence[str]) -> None:
+    for word in words:
+        if any(len(digits) > _MAX_DIGITS for digits in re.findall(r"\d+", word)):
+            raise BadInput(f"the number in '{word[:60]}...' has too many digits", "correct it")
 
 
 def host_path(text: str, flag: str) -> str:

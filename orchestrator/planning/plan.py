@@ -13,7 +13,7 @@ from orchestrator.models.cluster import ClusterSpec, digest
 from orchestrator.models.framework import Framework, Launch, Request, Source
 from orchestrator.models.recipe import Recipe
 from orchestrator.models.run import FabricCheckOptions, Policy, RunSpec
-from orchestrator.models.validation import check_env
+from orchestrator.models.validation import check_arguments, check_env, check_numbers
 from orchestrator.node.prepare import toy
 from orchestrator.planning import check_task, placement, sources, training_task
 from orchestrator.store.home import home
@@ -150,7 +150,11 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
         image=image,
         gpu_name=cluster.gpu.name if cluster else None,
     )
+    words = [*request.recipe_overrides, *recipe.model_flags, *recipe.command, *submission.overrides]
+    check_numbers(words)
     launch = trainer.plan(request)
+    # A trainer's own refusal comes first, since it knows the variable to use instead.
+    check_arguments([*words, *([recipe.source.repository] if recipe.source else [])])
     for note in launch.notes:
         log.info("note: %s", note)
     for warning in launch.warnings:

@@ -12,6 +12,8 @@ from orchestrator.rccl.threshold import Threshold
 _AMD_JUDGES_AT = 8 * 10**9
 # Below this, latency and not bandwidth sets the figure.
 _SMALLEST_TO_JUDGE = 10**9
+# clusterctl's own ceilings in GB/s: three times AMD's highest mark, and ten for an unknown GPU.
+_MAX_BUSBW, _MAX_BUSBW_OF_ANY_GPU = 1050, 3500
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,10 @@ def _doubts(output: PerfOutput, expected: Expectation) -> Iterator[str]:
     largest = max(row.size_bytes for row in output.rows)
     if largest < _SMALLEST_TO_JUDGE:
         yield f"the largest size, {format_size(largest)}, is too small to judge; run with -e 8G"
+    busbw = _large_size_busbw(output.rows)[1] or 0
+    has_marks = expected.gpu and expected.gpu.busbw_marks
+    if output.ranks != 1 and busbw > (_MAX_BUSBW if has_marks else _MAX_BUSBW_OF_ANY_GPU):
+        yield f"{busbw:g} GB/s is more than these GPUs' links can carry, so the times are wrong"
     yield from _doubts_of_expectation(output, expected)
 
 

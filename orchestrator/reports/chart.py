@@ -1,8 +1,10 @@
 """Lays a line chart out for the `chart` macro in `base.html`."""
 
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 # The plot's edges within the macro's 720 x 260 picture.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 60, 690, 12, 226
@@ -19,9 +21,24 @@ class Chart:
     level: tuple[float, str] | None
 
 
+def unit_exponent(values: Iterable[float]) -> int:
+    """The power of ten to draw in. It is 0 unless a range of the values might not fit a float."""
+    largest = max(map(abs, values))
+    if not largest or 1e-15 < largest < 1e15:
+        return 0
+    return max(math.floor(math.log10(largest)), sys.float_info.min_10_exp)
+
+
+def _label(tick: float, exponent: int) -> str:
+    """The outermost tick can lie beyond the largest float."""
+    text = f"{tick:.6g}"
+    return f"{Decimal(text).scaleb(exponent):g}" if exponent and tick else text
+
+
 def round_ticks(low: float, high: float, whole: bool = False) -> list[float]:
     """About five round numbers that span the range."""
-    span = high - low or abs(high) or 1
+    # Ticks any closer together would round to the same float.
+    span = max(high - low, abs(high) * 1e-9) if high > low else abs(high) or 1
     power = 10.0 ** math.floor(math.log10(span / 4))
     step = next(n * power for n in (1, 2, 5, 10) if n * power >= span / 5)
     step = max(step, 1) if whole else step
@@ -44,7 +61,9 @@ def line_chart(
     xs = [x for x, _ in everything]
     ys = [*(y for _, y in everything), *([level[0]] if level else []), *([0] if from_zero else [])]
     x_labels = x_labels or {x: f"{x:.0f}" for x in round_ticks(min(xs), max(xs), whole=True)}
-    y_ticks = round_ticks(min(ys), max(ys))
+    exponent = unit_exponent(ys)
+    unit = 10.0**exponent
+    y_ticks = round_ticks(min(ys) / unit, max(ys) / unit)
     x_low, x_high = min(*xs, *x_labels), max(*xs, *x_labels)
 
     def across(x: float) -> float:
@@ -56,11 +75,11 @@ def line_chart(
     return Chart(
         title,
         {
-            name: [(across(x), up(y)) for x, y in points]
+            name: [(across(x), up(y / unit)) for x, y in points]
             for name, points in finite.items()
             if points
         },
         [(across(x), label) for x, label in x_labels.items()],
-        [(up(y), f"{y:.6g}") for y in y_ticks],
-        (up(level[0]), level[1]) if level else None,
+        [(up(y), _label(y, exponent)) for y in y_ticks],
+        (up(level[0] / unit), level[1]) if level else None,
     )

@@ -1,6 +1,9 @@
+import contextlib
 import csv
 import io
 import json
+import random
+import re
 from pathlib import Path
 
 import pyarrow.parquet
@@ -9,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.node.prepare import cache
-from orchestrator.node.prepare.formats import INSTRUCTION
+from orchestrator.node.prepare.formats import INSTRUCTION, convert
 from orchestrator.node.prepare.readers import DataError
 from tests.conftest import shared
 
@@ -147,4 +150,41 @@ def test_a_line_that_may_be_a_comment_is_read_with_a_warning(cli):
 def test_json_that_would_be_misread(line, message):
     Path("a.jsonl").write_text(f"\n{line}")
     with pytest.raises(DataError, match=f"line 2: {message}"):
+        read("a.jsonl")
+
+
+def final_answer(text):
+    (row,) = convert([("line 1", {"question": "?", "answer": text})], "gsm8k")
+    return row["reward_model"]["ground_truth"]
+
+
+def test_a_final_answer_is_taken_whole_or_refused():
+    wrong = ["1/2", "1e3", "1 250", "2,5", "1.250,5", "1\u202f250", "3:45", "2-3", "2 + x", "5k"]
+    for text in (*wrong, "1\u00bd", "3 million", "1 or 2", "1.2.3", ".5", "2\\pi"):
+        with pytest.raises(DataError, match="line 1: the answer is no plain number"):
+            final_answer(f"#### 7\n#### {text}")
+    for text in ("1,250", "1250.", "1250 eggs a day.", "1250%", "1250.0\nThat took 3 steps."):
+        assert final_answer(f"#### 7, no: #### {text}") == "1250"
+
+
+def test_no_digit_of_a_final_answer_is_dropped():
+    chance = random.Random(0)
+    for _ in range(500):
+        text = "1" + "".join(chance.choices("1234567 ,./e-", k=chance.randrange(6)))
+        with contextlib.suppress(DataError):
+            assert re.sub(r"\D", "", final_answer(f"#### {text}")) == re.sub(r"\D", "", text)
+
+
+def test_a_spreadsheets_total_is_no_row(caplog):
+    for last in ("Total,7,", 'Grand total:,"1,207.50",', ",7,SUM"):
+        Path("a.csv").write_text(f"question,answer,note\nsum,3,\nTotal of 2 and 2?,4,\n{last}\n")
+        assert [row["label"] for row in read("a.csv", "prompt-label")] == ["3", "4"]
+    assert "line 4 is a spreadsheet's total" in caplog.text
+    Path("a.csv").write_text("question,answer\nhalf,halb\ntotal,gesamt\n")
+    assert len(read("a.csv", "prompt-label")) == 2
+
+
+def test_a_number_too_long_for_python_is_named():
+    Path("a.jsonl").write_text('{"question": "?", "answer": ' + "9" * 5000 + "}")
+    with pytest.raises(DataError, match="line 1: a number has too many digits"):
         read("a.jsonl")

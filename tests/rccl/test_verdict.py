@@ -1,10 +1,12 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.models.gpus import gpu_named_in
 from orchestrator.rccl.parse import parse_output
 from orchestrator.rccl.threshold import Threshold, cluster_threshold
 from orchestrator.rccl.verdict import Expectation, judge
@@ -97,3 +99,10 @@ def with_rates(*rates):
 )
 def test_the_threshold_follows_the_best_links(machines, busbw):
     assert cluster_threshold(cluster_of(*machines)).busbw == busbw
+
+
+@pytest.mark.parametrize(("busbw", "gpu"), [(90_000, None), (3000, gpu_named_in("MI325X"))])
+def test_a_bandwidth_that_no_hardware_has_is_no_pass(busbw, gpu):
+    judgement = judge(parse_output(perf_log(busbw)), replace(FLEET, gpu=gpu))
+    assert judgement.verdict == "inconclusive"
+    assert "more than these GPUs' links can carry" in judgement.reasons[0]

@@ -13,8 +13,10 @@ INSTRUCTION = 'Let\'s think step by step and output the final answer after "####
 _PROMPTS = ("question", "prompt", "problem", "instruction", "input")
 _ANSWERS = ("answer", "label", "ground_truth", "completion", "response", "output")
 _VERL_COLUMNS = ("data_source", "prompt", "reward_model")
-_NUMBER = r"(-?[0-9][0-9,]*(?:\.[0-9]+)?)"
-_BARE_NUMBER = re.compile(r"^\s*(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?)\s*$")
+_NUMBER = r"(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?)"
+_MARKED = re.compile(r"####\s*(-?\.?[0-9](?:(?!####).)*)")
+# Punctuation and a unit may follow the number, but nothing that would change its value.
+_UNIT = r"(?: ?%)?[.,;]?(?:\s+(?!hundred|thousand|[bm]illion|trillion)[^\W\d_]+[.,]?)*"
 
 
 def _column(row: Mapping[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:
@@ -71,20 +73,29 @@ def _for_own_reward(row: Mapping[str, Any], index: int) -> Row:
     }
 
 
+def _final_number(answer: str) -> str:
+    marked = _MARKED.findall(answer)
+    text = (marked[-1] if marked else answer).strip()
+    number = re.fullmatch(_NUMBER + (_UNIT if marked else ""), text, re.IGNORECASE)
+    if number is None:
+        found = (
+            f": it ends in '#### {text[:40]}'" if marked else " and has no final '#### <number>'"
+        )
+        raise DataError(
+            f"the answer is no plain number{found}; write one as 1250 or 0.5, since other answers "
+            "need a reward function of your own"
+        )
+    # verl compares texts, so a spreadsheet's 12.0 would never equal a model's 12.
+    return re.sub(r",|\.0+$", "", number[1])
+
+
 def _for_gsm8k_reward(row: Mapping[str, Any], index: int) -> Row:
     converted = _for_own_reward(row, index)
     if "data_source" in row and "reward_model" in row:
         return converted
-    answer = converted["reward_model"]["ground_truth"]
-    final = re.findall(rf"####\s*{_NUMBER}", answer) or _BARE_NUMBER.findall(answer)
-    if not final:
-        raise DataError(
-            "the answer is no plain number and has no final '#### <number>'; other answers need "
-            "a reward function of your own"
-        )
+    reward = converted["reward_model"]
+    reward["ground_truth"] = _final_number(reward["ground_truth"])
     converted["prompt"][-1]["content"] += f" {INSTRUCTION}"
-    # verl compares texts, so a spreadsheet's 12.0 would never equal a model's 12.
-    converted["reward_model"]["ground_truth"] = re.sub(r",|\.0+$", "", final[-1])
     # verl picks its GSM8K reward function by this name.
     return {**converted, "data_source": "openai/gsm8k"}
 

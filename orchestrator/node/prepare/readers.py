@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".json")
 # Excel's line that names the separator, or a comment. A column may be called "#".
 _BEFORE_HEADING = re.compile(r"sep=| *#(?! *[,;\t|])", re.IGNORECASE)
+_TOTAL_LABEL = re.compile(r"(?:grand |sub-?)?(?:totals?|sum) ?:?", re.IGNORECASE)
+_AMOUNT_OR_EMPTY = re.compile(r"[\d\W]*")
 Located = Tuple[str, Any]
 
 
@@ -51,7 +53,10 @@ def read_rows(path: Path) -> Iterator[Located]:
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     with path.open(encoding=encoding, errors=errors) as text:
         lines = _checked_lines(path, text)
-        yield from (_csv_rows if suffix in (".csv", ".tsv") else _json_rows)(path, lines)
+        if suffix in (".csv", ".tsv"):
+            yield from _without_total(_csv_rows(path, lines))
+        else:
+            yield from _json_rows(path, lines)
 
 
 def _checked_lines(path: Path, text: IO[str]) -> Iterator[str]:
@@ -73,6 +78,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return row
 
 
+def _why_unreadable(error: Exception) -> str:
+    if isinstance(error, DataError):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "it is nested too deep"
+    return "a number has too many digits; put it in quotes"
+
+
 def _json_rows(path: Path, lines: Iterator[str]) -> Iterator[Located]:
     parse = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
     lines = ("\n" if line.lstrip().startswith(("#", "//")) else line for line in lines)
@@ -85,9 +98,9 @@ def _json_rows(path: Path, lines: Iterator[str]) -> Iterator[Located]:
         except json.JSONDecodeError as error:
             at = number + (error.lineno - 1 if is_list else 0)
             raise DataError(f"{path}, line {at}: not JSON: {error.msg}") from error
-        except (DataError, RecursionError) as error:
-            cause = error if isinstance(error, DataError) else "it is nested too deep"
-            raise DataError(f"{path}, {'from ' * is_list}line {number}: {cause}") from error
+        except (ValueError, RecursionError) as error:
+            place = f"{path}, {'from ' * is_list}line {number}"
+            raise DataError(f"{place}: {_why_unreadable(error)}") from error
         if is_list:
             yield from ((f"{path}, row {n}", row) for n, row in enumerate(found, 1))
         else:
@@ -161,6 +174,21 @@ def _csv_rows(path: Path, lines: Iterator[str]) -> Iterator[Located]:
         if any(cells):
             pairs = itertools.zip_longest(columns, cells, fillvalue="")
             yield place, {name: cell for name, cell in pairs if name}
+
+
+def _without_total(rows: Iterator[Located]) -> Iterator[Located]:
+    """Only the last row can be one, and only if it has no other text than its label."""
+    last = next(rows, None)
+    if last is None:
+        return
+    for row in rows:
+        yield last
+        last = row
+    texts = [cell for cell in last[1].values() if not _AMOUNT_OR_EMPTY.fullmatch(cell)]
+    if len(texts) == 1 and _TOTAL_LABEL.fullmatch(texts[0]):
+        log.warning("%s is a spreadsheet's total, so it is left out", last[0])
+    else:
+        yield last
 
 
 def _parquet_rows(path: Path) -> Iterator[Located]:
