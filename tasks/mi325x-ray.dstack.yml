@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 3ae5156d843b121d
-# clusterctl-seal v1 81a17d3581245fb1
+  clusterctl_fit: 3a39c90d48f1ad26
+# clusterctl-seal v1 a411122c2cc6fb4e

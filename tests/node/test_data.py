@@ -160,9 +160,10 @@ def final_answer(text):
 
 def test_a_final_answer_is_taken_whole_or_refused():
     wrong = ["1/2", "1e3", "1 250", "2,5", "1.250,5", "1\u202f250", "3:45", "2-3", "2 + x", "5k"]
-    for text in (*wrong, "1\u00bd", "3 million", "1 or 2", "1.2.3", ".5", "2\\pi"):
-        with pytest.raises(DataError, match="line 1: the answer is no plain number"):
+    for text in (*wrong, "1\u00bd", "3 million", "1 or 2", "1.2.3", ".5", "2\\pi", "\u22123", "$5"):
+        with pytest.raises(DataError, match="line 1: the answer is no plain number") as refusal:
             final_answer(f"#### 7\n#### {text}")
+        assert repr(text) in str(refusal.value)
     for text in ("1,250", "1250.", "1250 eggs a day.", "1250%", "1250.0\nThat took 3 steps."):
         assert final_answer(f"#### 7, no: #### {text}") == "1250"
 

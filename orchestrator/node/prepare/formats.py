@@ -14,7 +14,7 @@ _PROMPTS = ("question", "prompt", "problem", "instruction", "input")
 _ANSWERS = ("answer", "label", "ground_truth", "completion", "response", "output")
 _VERL_COLUMNS = ("data_source", "prompt", "reward_model")
 _NUMBER = r"(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?)"
-_MARKED = re.compile(r"####\s*(-?\.?[0-9](?:(?!####).)*)")
+_MARKED = re.compile(r"####\s*((?:(?!####).)*)")
 # Punctuation and a unit may follow the number, but nothing that would change its value.
 _UNIT = r"(?: ?%)?[.,;]?(?:\s+(?!hundred|thousand|[bm]illion|trillion)[^\W\d_]+[.,]?)*"
 
@@ -74,16 +74,14 @@ def _for_own_reward(row: Mapping[str, Any], index: int) -> Row:
 
 
 def _final_number(answer: str) -> str:
-    marked = _MARKED.findall(answer)
+    # Without a digit it is a Markdown heading.
+    marked = [text for text in _MARKED.findall(answer) if any(map(str.isnumeric, text))]
     text = (marked[-1] if marked else answer).strip()
     number = re.fullmatch(_NUMBER + (_UNIT if marked else ""), text, re.IGNORECASE)
     if number is None:
-        found = (
-            f": it ends in '#### {text[:40]}'" if marked else " and has no final '#### <number>'"
-        )
         raise DataError(
-            f"the answer is no plain number{found}; write one as 1250 or 0.5, since other answers "
-            "need a reward function of your own"
+            f"the answer is no plain number, alone or after a final '####': {text[-40:]!r}; "
+            "write one as 1250 or -0.5, since other answers need a reward function of your own"
         )
     # verl compares texts, so a spreadsheet's 12.0 would never equal a model's 12.
     return re.sub(r",|\.0+$", "", number[1])
