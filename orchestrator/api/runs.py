@@ -11,7 +11,7 @@ from orchestrator.api import arguments
 from orchestrator.api.arguments import PolicyOptions, adopting, checked
 from orchestrator.api.logs import StepMetrics, select_metrics
 from orchestrator.api.plans import SubmitOptions, submission
-from orchestrator.commands import checkpoints, follow, metrics, resume, ui
+from orchestrator.commands import follow, metrics, resume, stacks, ui
 from orchestrator.commands import submit as submit_command
 from orchestrator.commands.checkpoints import CheckpointInfo as CheckpointInfo
 from orchestrator.commands.follow import Follower
@@ -20,6 +20,7 @@ from orchestrator.errors import BadInput, ClusterctlError
 from orchestrator.models.framework import Step
 from orchestrator.models.gpus import GpuUse
 from orchestrator.models.run import RunRecord, RunSummary
+from orchestrator.models.stacks import Stacks
 from orchestrator.runs import diagnosis, supervisor_process
 from orchestrator.runs.progress import pieces_of_log
 from orchestrator.store.runs import RunStore, all_runs, find_run
@@ -76,6 +77,10 @@ class Run:
         """The root cause first."""
         self.record()
         return diagnosis.of_run(self._store)
+
+    def stacks(self) -> Stacks:
+        """Every rank's Python stack now: equal ones grouped, and the odd group first."""
+        return stacks.stacks(self.record())
 
     @checked
     def report(self, output: Path | str | None = None) -> Report:

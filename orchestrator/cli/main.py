@@ -23,6 +23,7 @@ from orchestrator.cli import (
     rccl_check,
     recipes,
     runs,
+    stacks,
     submit,
 )
 from orchestrator.cli.output import ProgressHandler, print_json, print_problems
@@ -52,6 +53,7 @@ for _command in (
     metrics.report,
     runs.ui,
     diagnose.diagnose,
+    stacks.stacks,
     lint.lint,
 ):
     app.command()(_command)

@@ -60,7 +60,10 @@ def main():
     nodes = sorted((n for n in ray.nodes() if n["Alive"]), key=lambda n: n["NodeManagerAddress"])
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
     workers = [
-        Worker.options(scheduling_strategy=place).remote(rank, len(nodes))
+        Worker.options(
+            scheduling_strategy=place,
+            runtime_env={"env_vars": {"RANK": str(rank), "WORLD_SIZE": str(len(nodes))}},
+        ).remote(rank, len(nodes))
         for rank, place in enumerate(places)
     ]
     print(f"Total training steps: {TOTAL}")
