@@ -11,7 +11,7 @@ from orchestrator.api import arguments
 from orchestrator.api.arguments import PolicyOptions, adopting, checked
 from orchestrator.api.logs import StepMetrics, select_metrics
 from orchestrator.api.plans import SubmitOptions, submission
-from orchestrator.commands import follow, metrics, resume, stacks, ui
+from orchestrator.commands import checkpoints, follow, metrics, resume, stacks, ui
 from orchestrator.commands import submit as submit_command
 from orchestrator.commands.checkpoints import CheckpointInfo as CheckpointInfo
 from orchestrator.commands.follow import Follower

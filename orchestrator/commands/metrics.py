@@ -72,5 +72,7 @@ def report(run: RunStore) -> tuple[str, dict[str, float]]:
     files = {
         f"tasks/{path.name}": read_text(path) for path in sorted(run.folder.glob("tasks/*.yml"))
     }
+    stacks = map(run.stacks_file, range(1, record.attempts + 1))
+    files |= {path.name: read_text(path) for path in stacks if path.exists()}
     found = diagnosis.of_run(run) if record.status.state == "failed" else []
     return report_page(record, steps, times, files, found), times

@@ -63,7 +63,7 @@ class _Choice:
         self._require_disks()
         newest = next(filter(self._is_usable, reversed(self._found)), None)
         later = [each for each in self._found if newest is None or each.step > newest.step]
-        for each in later:
+        for each in filter(None, [newest, *later]):
             if error := self._held.read_error(each.folder):
                 raise CheckpointUnknown(
                     f"the checkpoint of step {each.step} cannot be read: {error}",
@@ -237,5 +237,7 @@ def _has_its_disk(held: Holdings, host: str, record: RunRecord) -> bool:
         listing is None
         or cluster.mount_points.get(host, listing.mount_point) != listing.mount_point
     ):
+        return False
+    if listing.read_errors:
         return False
     return listing.exists or not (cluster.checkpoints_shared and cluster.mount_points)

@@ -65,6 +65,9 @@ class RunStore:
     def findings_file(self) -> Path:
         return self.folder / "findings.json"
 
+    def stacks_file(self, attempt: int) -> Path:
+        return self.folder / f"stacks-of-attempt-{attempt}.txt"
+
     @property
     def webhook_file(self) -> Path:
         return self.folder / "webhook"

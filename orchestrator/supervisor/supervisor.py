@@ -13,13 +13,20 @@ from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import Attempt, RunRecord
 from orchestrator.provision import preflight
-from orchestrator.runs import checkpoints, diagnosis, resume_point
+from orchestrator.runs import checkpoints, diagnosis, resume_point, stacks
+from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, write_log_at
 from orchestrator.supervisor import launch_error, verdicts
 from orchestrator.supervisor.attempt import AttemptMonitor
 from orchestrator.supervisor.backend import Backend
 from orchestrator.supervisor.checkpoint_care import note_newest
-from orchestrator.supervisor.errors import AttemptFailed, FatalError, NotFinite
+from orchestrator.supervisor.errors import (
+    AttemptFailed,
+    FatalError,
+    Hang,
+    HangAfterError,
+    NotFinite,
+)
 from orchestrator.supervisor.events import record_event
 from orchestrator.supervisor.job_follower import LogCopy
 from orchestrator.util.durations import format_duration
@@ -127,6 +134,8 @@ class Supervisor:
             root = next((each for each in found if each.rank not in ("warning", "fallback")), None)
         where = f" on {root.host}" if root and root.host else ""
         hint = f" ({root.category}{where})" if root else ""
+        if isinstance(fault, Hang) and not isinstance(fault, HangAfterError):
+            hint += self._dump_stacks()
         record_event(run, "fault", f"{fault}{hint}")
         rollback = verdicts.rollback_after(run.read(), fault, root)
         with run.editing() as record:
@@ -137,6 +146,15 @@ class Supervisor:
             record.status.set_recovering(
                 fault.kind, verdicts.got_further_by_itself(record), fault.lost_hosts
             )
+
+    def _dump_stacks(self) -> str:
+        """The restart is about to destroy the only evidence of a hang."""
+        record, disks = self._run.read(), self._backend.disks()
+        if not disks:
+            return ""
+        found = stacks.collect(record, disks)
+        write_whole(self._run.stacks_file(len(record.status.history)), found.text())
+        return f"; {found.verdict()}"
 
     def _begin_attempt(self) -> None:
         run = self._run

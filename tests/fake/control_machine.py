@@ -20,6 +20,7 @@ import psutil
 
 import orchestrator
 from orchestrator.store.runs import RunStore
+from tests.fake.clock import Killed
 
 # Above the largest that Linux hands out, so that none is ever a real process's.
 FIRST_PID = 2**22 + 1
@@ -64,6 +65,8 @@ class ControlMachine:
         self.online, self.disk_is_full = True, False
         # By how much the wall clock has been set forward.
         self.clock_offset = 0
+        # A supervisor dies instead of making this write.
+        self.writes_until_a_kill = None
 
     def overlays(self):
         clock = self.clock
@@ -94,6 +97,12 @@ class ControlMachine:
         }
 
     def _fsync(self, _):
+        if self.writes_until_a_kill and "supervis" in " ".join(self.clock.process.argv):
+            self.writes_until_a_kill -= 1
+            if not self.writes_until_a_kill:
+                self.clock.process.alive = False
+        if not self.clock.process.alive:  # so that its `finally` blocks store nothing
+            raise Killed
         if self.disk_is_full:
             raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -142,6 +142,18 @@ class Host:
         containers = {each.job_id: each.name for each in self.containers}
         return facts, health, live | {"began": now, "ended": now, "dstack_containers": containers}
 
+    def _dump_stacks(self, tasks, root_pid):
+        """A frozen trainer's last rank is stopped, and the others wait for it."""
+        processes = []
+        for job in (each for each in self.world.jobs if each.is_trainer and each.is_alive):
+            ranks = sorted(job.hosts * self.world.gpus, key=lambda host: host.address)
+            for rank in (rank for rank, host in enumerate(ranks) if host is self):
+                is_odd = job.is_frozen and rank == len(ranks) - 1
+                frame = "forward (model.py:7)" if is_odd else "all_reduce (c10d.py:9)"
+                place = {"pid": 100 + rank, "rank": rank, "world_size": len(ranks)}
+                processes.append(place | {"state": "stopped" if is_odd else "", "stack": [frame]})
+        return {"processes": processes}
+
     def _ping_rails(self, paths):
         return ["full"] * len(paths)
 

@@ -101,8 +101,9 @@ class Job:
         self.argv, self.status, self.message, self.log = argv, "running", "", ""
         self._run, self._world = runner.run, runner.world
         self._hosts = self.hosts = [each.host for each in runner.run.containers]
-        # Of a trainer: the step that it loaded, the last that it took, and those that it saved.
-        self.loaded, self.step, self.saved = None, 0, []
+        self.containers = runner.run.containers
+        # Of a trainer: the step that it loaded, the last that it took, and the file it is saving.
+        self.loaded, self.step, self.writing, self.weights = None, 0, None, 0
         self.is_frozen = False
 
     def stop(self):
@@ -134,6 +135,12 @@ class Job:
             self.status = "succeeded"
         except JobEnded:
             pass
+        if self.is_trainer:
+            self._tell("on_end")
+
+    def _tell(self, event, *arguments):
+        if self._world.observer:
+            getattr(self._world.observer, event)(self, *arguments)
 
     def _fail(self, last_line):
         self.log += f"Traceback (most recent call last):\n  File 'main.py', line 1\n{last_line}\n"
@@ -191,16 +198,20 @@ class Job:
         total = int(settings["trainer.total_training_steps"])
         self.log += f"Total training steps: {total}\n"
         script, weights = self._world.script, 0
+        self._tell(
+            "on_start", int(settings.get("trainer.resume_from_path", "0").rpartition("_")[2])
+        )
         if "trainer.resume_from_path" in settings and not script.ignores_checkpoints:
             self.log += f"Resuming from {settings['trainer.resume_from_path']}\n"
             weights = self._load(settings["trainer.resume_from_path"])
             self.step = int(settings["trainer.resume_from_path"].rpartition("_")[2])
-        self.loaded = self.step
-        last = total if script.ends_after is None else script.ends_after
-        for step in range(self.step + 1, last + 1):
+        self.loaded, self.weights = self.step, weights
+        for step in range(self.step + 1, total + 1):
+            if script.ends_after is not None and step > script.ends_after:
+                return
             self.log += script.lines.get(step, "")
             self._work(step)
-            weights = self._updated(weights, step)
+            weights = self.weights = self._updated(weights, step)
             metrics = {
                 "weights": f"{weights:g}",
                 "critic/score/mean": step / total if math.isfinite(weights) else math.nan,
@@ -210,7 +221,7 @@ class Job:
             }
             if step % int(settings["trainer.save_freq"]) == 0 or step == total:
                 self._save(f"{settings['trainer.default_local_dir']}/global_step_{step}", weights)
-                self.saved.append(step)
+                self._tell("on_save", step, weights)
                 metrics["timing_s/save_checkpoint"] = script.save_seconds
                 metrics["perf/time_per_step"] += script.save_seconds
             self.step = step
@@ -231,7 +242,9 @@ class Job:
             if seconds:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(b"PK")
+                self.writing = file
                 self._take(seconds / len(files))
+                self.writing = None
             # Shards of two attempts must never be loaded together.
             _write(file, f"{weights} {self._world.jobs.index(self)}")
 

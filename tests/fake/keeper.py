@@ -70,6 +70,13 @@ class KeeperProcess:
         return answers
 
     def copy(self, copies):
+        self._world.copies_under_way += 1
+        try:
+            self._copy(copies)
+        finally:
+            self._world.copies_under_way -= 1
+
+    def _copy(self, copies):
         folder, script = self.settings.folder, self._world.script
         for copy in copies:
             for file in copy.files:

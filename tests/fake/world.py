@@ -55,6 +55,8 @@ class World:
         self.jobs, self.tunnels, self.missing_images = [], {}, set()
         # Of jobs' logs.
         self.bytes_read = 0
+        # It is told of each trainer's start, saves and end.
+        self.observer, self.copies_under_way = None, 0
         self.webhook_status, self.posted = 204, []
         self._fleet = self.clock.start_process(["fleet"], lambda: self.clock.wait(None), folder)
 

@@ -52,7 +52,7 @@ class Keeper:
             held = self.look()  # the first may have come to one host before its last file did
         has_written = False
         for each in held.complete:
-            if each.folder in seen_complete:
+            if each.folder in seen_complete and not held.read_error(each.folder):
                 has_written |= self._write_manifest(held, each)
         return self.look() if has_written else held
 
@@ -90,18 +90,21 @@ class Keeper:
         waiting = [each for each in self.prune(held, has_room) if not held.is_mirrored(each)]
         if not waiting:
             return held, False
-        if problem := copies.lack_of_room(held, waiting[-1]):
+        if problem := held.read_error(waiting[-1].folder) or copies.lack_of_room(held, waiting[-1]):
             raise KeeperError(f"step {waiting[-1].step} is not mirrored: {problem}")
         copy(copies.for_mirror(held, waiting[-1]))
         return held, True
 
     def restore(self, folder: str, whole: bool, copy: Callable[[Sequence[Copy]], None]) -> None:
         """Returns once a fresh look shows that every host has what it will load."""
-        while True:
-            held = self.note()
-            checkpoint = next((each for each in held.complete if each.folder == folder), None)
-            if checkpoint is None:
-                raise KeeperError(held.read_error(folder) or f"{folder} is not complete any more")
-            if not (missing := copies.for_restore(held, checkpoint, whole)):
-                return
+        if missing := self._missing(folder, whole):
             copy(missing)
+            if missing := self._missing(folder, whole):
+                raise KeeperError(f"{missing[0].target} still lacks {missing[0].files[0]}")
+
+    def _missing(self, folder: str, whole: bool) -> list[Copy]:
+        held = self.note()
+        checkpoint = next((each for each in held.complete if each.folder == folder), None)
+        if checkpoint is None:
+            raise KeeperError(held.read_error(folder) or f"{folder} is not complete any more")
+        return copies.for_restore(held, checkpoint, whole)

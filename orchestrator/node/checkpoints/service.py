@@ -93,6 +93,7 @@ class Service:
             has_copied = self._tend()
             container.report(self._report)
             if has_copied:
+                container.sleep(1)  # whatever undoes a copy must not make this spin
                 continue
             if is_finishing:
                 return
