@@ -11,9 +11,15 @@ from hypothesis import strategies as st
 from orchestrator.clients.ssh.remote_call import Here
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.verl.checkpoints import resume_command
-from orchestrator.models.framework import Checkpoint, Launch, Source
+from orchestrator.models.framework import Launch, Source
+from orchestrator.models.run import Attempt
+from orchestrator.node.checkpoints import retention
+from orchestrator.node.checkpoints.holdings import Holdings
+from orchestrator.node.checkpoints.step_health import StepHealth
 from orchestrator.node.host import checkpoint_files
-from orchestrator.runs import checkpoints
+from orchestrator.node.host.checkpoint_manifest import Manifest
+from orchestrator.node.trainers import verl
+from orchestrator.runs import checkpoints, disk_space, resume_point
 from tests.builders import new_run
 
 
@@ -48,7 +54,9 @@ def save(*steps, hosts="ab", ranks=2):
 
 
 def record(**fields):
-    return new_run("a", **{"fleet": "f", "hosts": ["a", "b"], "step": 10, **fields}).read()
+    history = [Attempt(job_id="a", command=[], hosts=["a", "b"], log_offset=0)]
+    usual = {"fleet": "f", "hosts": ["a", "b"], "step": 10, "history": history}
+    return new_run("a", **usual | fields).read()
 
 
 def held(host):
@@ -69,7 +77,7 @@ def test_a_half_written_checkpoint_is_passed_over_and_set_aside(damage):
     save(3, 6, 9)
     damage()
     run = record()
-    chosen = checkpoints.choose(disks("a", "b"), run)
+    chosen = resume_point.choose(disks("a", "b"), run)
     assert [
         each.step for each in (chosen, *checkpoints.make_ready(disks("a", "b"), run, chosen))
     ] == [6, 9]
@@ -82,42 +90,67 @@ def test_a_half_written_checkpoint_is_passed_over_and_set_aside(damage):
 
 def test_steps_are_ordered_as_numbers():
     save(9, 10)
-    assert checkpoints.choose(disks("a", "b"), record()).step == 10
+    assert resume_point.choose(disks("a", "b"), record()).step == 10
 
 
 @pytest.mark.parametrize(("lost", "known"), [("b", None), ("a", 6)])
 def test_a_hosts_lost_shards_stop_the_run(lost, known):
     save(3, 6)
-    shutil.rmtree(lost)
+    for folder in Path(lost, "run").iterdir():
+        shutil.rmtree(folder)
     with pytest.raises(
-        checkpoints.NoCheckpoint, match=f"shards of step 6 are gone from .* on {lost}"
+        resume_point.NoCheckpoint, match=f"shards of step 6 are gone from .* on {lost}"
     ):
-        checkpoints.choose(disks("a", "b"), record(checkpoint_step=known))
+        resume_point.choose(disks("a", "b"), record(checkpoint_step=known))
 
 
-def test_a_spare_must_see_the_whole_checkpoint():
-    save(3, hosts="a")
+@pytest.mark.parametrize("known", [None, 6])
+def test_a_folder_that_is_missing_altogether_is_waited_for(known):
+    save(3, 6)
+    shutil.rmtree("b")
+    run = record(checkpoint_step=known, mount_points={} if known else {"b": mount_point()})
+    with pytest.raises(resume_point.CheckpointUnknown, match="on b is needed"):
+        resume_point.choose(disks("a", "b"), run)
+
+
+def mount_point():
+    return checkpoint_files.list_checkpoints(".").mount_point
+
+
+def test_a_spare_takes_over_only_if_the_others_have_every_shard():
+    save(3)
     run = record()
-    with pytest.raises(checkpoints.NoCheckpoint, match="c cannot see"):
-        checkpoints.choose(disks("a", "c"), run)
-    Path("c").symlink_to("a")
-    assert checkpoints.choose(disks("a", "c"), run).step == 3
+    with pytest.raises(resume_point.CheckpointUnknown, match="b is needed"):
+        resume_point.choose(disks("a", "c"), run)
+    save(3, hosts="a")
+    assert resume_point.choose(disks("a", "c"), run).step == 3
+
+
+def test_what_a_host_saved_before_the_run_went_back_is_never_mixed_in():
+    save(3, hosts="a")
+    save(6)
+    again = Attempt(job_id="b", command=[], hosts=["a", "c"], log_offset=0, resumed_from=3)
+    run = record(hosts=["a", "c"])
+    run.status.history.append(again)
+    chosen = resume_point.choose(disks("a", "b"), run)
+    checkpoints.make_ready(disks("a", "b"), run, chosen)
+    assert (chosen.step, held("b")) == (3, [3])
 
 
 def test_another_world_size_is_refused():
     save(3, ranks=4)
-    with pytest.raises(checkpoints.NoCheckpoint, match=r"sharded for 4 GPUs.* on 2"):
-        checkpoints.choose(disks("a", "b"), record())
+    with pytest.raises(resume_point.NoCheckpoint, match=r"sharded for 4 GPUs.* on 2"):
+        resume_point.choose(disks("a", "b"), record())
 
 
 def test_a_run_starts_again_before_its_first_save_was_due():
-    assert checkpoints.choose(disks("a", "b"), record(step=2)) is None
+    assert resume_point.choose(disks("a", "b"), record(step=2)) is None
 
 
 @pytest.mark.parametrize("step", [3, 900])
 def test_but_not_after(step):
-    with pytest.raises(checkpoints.NoCheckpoint, match=f"reached step {step}"):
-        checkpoints.choose(disks("a", "b"), record(step=step))
+    with pytest.raises(resume_point.NoCheckpoint, match=f"reached step {step}"):
+        resume_point.choose(disks("a", "b"), record(step=step))
 
 
 def test_pruning_covers_every_host_and_nothing_else():
@@ -127,10 +160,27 @@ def test_pruning_covers_every_host_and_nothing_else():
     Path("a/run/global_step_1/link").symlink_to(precious.parent.absolute())
     Path("a/run/global_step_0").symlink_to(precious.parent.absolute())
     write_archive(notes := Path("a/run/notes/x.pt"))
-    assert checkpoints.prune(disks("a", "b"), record(), keep=2) == 4
-    assert (held("a"), held("b")) == ([0, 3, 4, 5], [3, 4, 5])
+    assert checkpoints.prune(disks("a", "b"), record(), StepHealth()) == 4
+    assert (held("a"), held("b")) == ([0, 1, 3, 4, 5], [3, 4, 5])
+    assert [each.name for each in Path("a/run/global_step_1").glob("[!.]*")] == ["link"]
     assert precious.exists() and notes.exists()
     assert not list(Path().glob("*/run/.*"))
+
+
+def test_pruning_removes_only_what_the_trainer_wrote():
+    run = record()
+    save(2, 3)
+    checkpoints.prune(disks("a", "b"), run, StepHealth())
+    theirs = [Path("a/run/global_step_2/merged/model.pt"), Path("a/run/global_step_1/model.pt")]
+    for path in theirs:
+        write_archive(path)
+    Path("b/run/best").symlink_to("global_step_3/actor")
+    save(4, 5)
+    for _ in range(2):
+        checkpoints.prune(disks("a", "b"), run, StepHealth())
+    assert all(path.exists() for path in theirs)
+    assert not shard("a", 2, 0).exists()
+    assert (held("a"), held("b")) == ([1, 2, 3, 4, 5], [3, 4, 5])
 
 
 @pytest.mark.parametrize("name", ["..", "../other", "/", ".", "link"])
@@ -143,15 +193,33 @@ def test_a_host_removes_nothing_outside_the_runs_folder(name):
     assert Path("other").is_dir()
 
 
-@given(st.lists(st.booleans(), max_size=12), st.integers(0, 4))
-def test_pruning_keeps_the_newest_complete_ones_and_all_after_them(complete, keep):
-    found = [
-        Checkpoint(n, str(n), None if whole else "torn", whole) for n, whole in enumerate(complete)
-    ]
-    left = [each for each in found if each not in checkpoints.outdated(found, keep)]
-    whole = [each for each in found if not each.flaw]
-    assert [each for each in left if not each.flaw] == whole[-keep:]
-    assert all(each in left for each in found if not whole or each.step > whole[-1].step)
+SAVES = st.tuples(
+    st.integers(0, 2), st.sampled_from([True, False, None]), st.none() | st.integers(0, 3)
+)
+
+
+@given(st.lists(SAVES, max_size=10), st.integers(0, 3))
+def test_pruning_keeps_the_newest_the_healthy_the_mirrored_and_the_best(saves, keep):
+    """Each save is its number of whole copies, its health and its validation score."""
+    listings = {host: checkpoint_files.Listing() for host in "ab"}
+    files = ["data.pt", "actor/model_world_size_1_rank_0.pt"]
+    for step, (copies, healthy, score) in enumerate(saves):
+        for number, listing in enumerate(listings.values()):
+            folder = f"global_step_{step}"
+            listing.folders[folder] = dict.fromkeys(files, number < copies)
+            listing.manifests[folder] = str(Manifest(dict.fromkeys(files, ("a",)), healthy, score))
+    gone = retention.outdated(Holdings(listings, verl.find_checkpoints), keep, mirrors=True)
+    left = set(range(len(saves))) - {each.step for each in gone}
+    whole = [step for step, (copies, _, _) in enumerate(saves) if copies]
+    healthy = [step for step in whole if saves[step][1]]
+    mirrored = [step for step in whole if saves[step][0] == 2]
+    scores = {n: saves[n][2] for n in whole if saves[n][2] is not None and saves[n][1] is not False}
+    assert {*whole[-keep:], *healthy[-1:], *mirrored[-1:]} <= left
+    assert set(range(max(whole, default=0), len(saves))) <= left
+    assert max((scores[n] for n in left & scores.keys()), default=0) == max(
+        scores.values(), default=0
+    )
+    assert not keep or len(left & set(whole)) <= keep + 5
 
 
 def test_the_resume_replaces_the_users_own_start():
@@ -180,9 +248,11 @@ def test_a_models_size_from_its_name(name, count):
     assert count_parameters(Source("hub", name, name)) == count
 
 
-@pytest.mark.parametrize(("sharing", "warns"), [(1, True), (2, False)])
-def test_a_disk_too_small_for_what_is_kept_is_warned_of(cli, capsys, sharing, warns):
+@pytest.mark.parametrize(
+    ("sharing", "mirrors", "warns"), [(1, False, True), (2, False, False), (2, True, True)]
+)
+def test_a_disk_too_small_for_what_is_kept_is_warned_of(cli, capsys, sharing, mirrors, warns):
     cli("--version")  # sets up the progress output
     launch = Launch([], [], save_every=10, checkpoint_bytes=168 * 10**9)
-    checkpoints.warn_of_risks(launch, 2, {"gpu-1": 400 * 10**9}, sharing)
+    disk_space.warn_of_risks(launch, 2, {"gpu-1": 400 * 10**9}, sharing, mirrors)
     assert ("about 504 GB of each disk, and gpu-1 has 400" in capsys.readouterr().err) is warns

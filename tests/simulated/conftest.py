@@ -23,6 +23,12 @@ def world(tmp_path, monkeypatch):
         yield world
 
 
+@pytest.fixture
+def coarse_clock(world):
+    """For cases in which no second counts, and which then take half as many turns."""
+    world.clock.tick = 1
+
+
 def job(*words, name="a"):
     return ["submit", *JOB, "--nodes=2", f"--name={name}", *words]
 

@@ -1,6 +1,5 @@
 """The supervisor's decisions, against a Ray that follows a script."""
 
-import contextlib
 import time
 
 import pytest
@@ -42,17 +41,17 @@ class Cluster:
             raise Unreachable("no answer")
         return found and JobState(found, "exit code 1")
 
-    def log(self, _):
-        return self.text.encode()
+    def log(self, _, offset):
+        return self.text.encode()[offset:]
 
-    def streaming_log(self, *_):
-        return contextlib.nullcontext()  # a stream that delivers nothing
+    def keeper(self):
+        return None
 
     def active_jobs(self):
         return [
             job
             for job in list(self.sent)[-1:]
-            if self.probes == ["running"] and job not in self.stopped
+            if set(self.probes) == {"running"} and job not in self.stopped
         ]
 
     def stop(self, job_id):

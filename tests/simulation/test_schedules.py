@@ -1,0 +1,59 @@
+"""The first schedules hold, and they notice each of four faults if it is put back."""
+
+import contextlib
+
+import pytest
+
+from orchestrator.runs import checkpoints, resume_point
+from orchestrator.supervisor import hang_timeout
+from tests.fake import hosts
+from tests.simulation.schedule import play
+
+pytestmark = pytest.mark.slow
+SEEDS = range(300)
+
+
+@pytest.mark.parametrize("first", SEEDS[::50])
+def test_no_work_is_lost(first):
+    ends = [play(seed) for seed in SEEDS[first : first + 50]]
+    # Most faults can be recovered from, so a supervisor that always gave up would not pass.
+    assert ends.count("succeeded") > 35
+
+
+def trusting_the_record(patch):
+    """It starts from step 0 when the record has no step and the driver's host is away."""
+    patch.setattr(resume_point._Choice, "_absent", lambda *_: [])
+    patch.setattr(resume_point._Choice, "_require_no_progress", lambda *_: None)
+
+
+def keeping_partial_saves(patch):
+    patch.setattr(checkpoints, "_is_partial", lambda *_: False)
+
+
+def never_widening(patch):
+    patch.setattr(hang_timeout, "_widening", lambda _: 1)
+
+
+def taking_a_read_error_for_damage(patch):
+    def is_whole(world, file, size, real=hosts.is_whole):
+        with contextlib.suppress(OSError):
+            return real(world, file, size)
+        return False
+
+    patch.setattr(hosts, "is_whole", is_whole)
+
+
+@pytest.mark.parametrize(
+    ("put_back", "noticed"),
+    [
+        (trusting_the_record, "a start from step 0 after progress"),
+        (keeping_partial_saves, "a partial save fills the disk"),
+        (never_widening, "a healthy job was killed"),
+        (taking_a_read_error_for_damage, "could be resumed|needless failure"),
+    ],
+)
+def test_a_fault_that_is_put_back_breaks_an_invariant(monkeypatch, put_back, noticed):
+    put_back(monkeypatch)
+    with pytest.raises(AssertionError, match=rf"seed \d+: .*({noticed})"):
+        for seed in SEEDS:
+            play(seed)
