@@ -18,9 +18,9 @@ _BLOCK_BYTES = 2**20
 _WRITE_BACK_BYTES = 64 * 2**20
 
 
-def _pump(source: IO[bytes], write: Callable[[bytes], object], size: int) -> int:
-    """Returns the checksum."""
-    checksum = 0
+def _pump(header: bytes, source: IO[bytes], write: Callable[[bytes], object], size: int) -> bytes:
+    """Returns the line with the checksum, which covers the file's name too."""
+    checksum = zlib.crc32(header)
     while size:
         block = source.read(min(size, _BLOCK_BYTES))
         if not block:
@@ -28,7 +28,7 @@ def _pump(source: IO[bytes], write: Callable[[bytes], object], size: int) -> int
         checksum = zlib.crc32(block, checksum)
         write(block)
         size -= len(block)
-    return checksum
+    return b"%d\n" % checksum
 
 
 def send(run_folder: str, files: Sequence[str], stream: IO[bytes]) -> None:
@@ -36,12 +36,13 @@ def send(run_folder: str, files: Sequence[str], stream: IO[bytes]) -> None:
         path = inside(run_folder, name)
         with path.open("rb") as file:
             before = os.fstat(file.fileno())
-            stream.write(json.dumps([name, before.st_size]).encode() + b"\n")
-            checksum = _pump(file, stream.write, before.st_size)
+            header = json.dumps([name, before.st_size, before.st_mode & 0o777]).encode() + b"\n"
+            stream.write(header)
+            checksum = _pump(header, file, stream.write, before.st_size)
             after = os.fstat(file.fileno())
         if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
             raise OSError(f"{name} changed while it was read")
-        stream.write(b"%d\n" % checksum)
+        stream.write(checksum)
 
 
 def receive(run_folder: str, checkpoint: str, stream: IO[bytes]) -> None:
@@ -50,17 +51,21 @@ def receive(run_folder: str, checkpoint: str, stream: IO[bytes]) -> None:
     for left_over in folder.glob(f"{DRAFT_PREFIX}*"):
         # Several hosts may be sending at once, so only those of a receiver that is gone.
         _remove_if_abandoned(left_over)
-    for line in iter(stream.readline, b""):
-        name, size = json.loads(line)
+    for header in iter(stream.readline, b""):
+        try:
+            name, size, mode = json.loads(header)
+        except ValueError as error:
+            raise OSError("the stream of files is damaged") from error
         path, draft = inside(run_folder, name), folder / f"{DRAFT_PREFIX}{secrets.token_hex(4)}"
         try:
             with draft.open("xb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
-                if b"%d\n" % _pump(stream, _writer(file), size) != stream.readline():
+                draft.chmod(mode)
+                if _pump(header, stream, _writer(file), size) != stream.readline():
                     raise OSError(f"the copy of {name} differs from the original")
                 file.flush()
                 os.fsync(file.fileno())
-                draft.stat()
+                draft.stat()  # or else the next line would bring back a folder that was set aside
                 path.parent.mkdir(parents=True, exist_ok=True)
                 draft.replace(path)
         finally:

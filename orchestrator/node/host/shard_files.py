@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import io
 import json
 import pickle
@@ -18,7 +18,7 @@ def is_whole(file: Path, size: int) -> bool:
     if file.suffix in (".pt", ".pth"):  # torch.save writes a zip archive, whose index comes last
         return _ZIP_END in _last_bytes(file, size, _ZIP_END_BYTES)[:-18]
     if file.name == DCP_METADATA:
-        return _last_bytes(file, size, 1) == pickle.STOP
+        return _shards_in(file.read_bytes()) is not None
     if file.suffix == ".safetensors":
         return size >= _safetensors_size(file, size)
     return True
@@ -43,6 +43,15 @@ def _safetensors_size(file: Path, size: int) -> float:
 
 def shards_named_by(metadata: Path) -> dict[str, int]:
     """The files of a torch.distributed.checkpoint, each with its least size."""
+    return dict(_shards_in(metadata.read_bytes()) or {})
+
+
+# A listing asks twice, and a large model's metadata takes seconds to parse.
+@functools.lru_cache(maxsize=1)
+def _shards_in(pickled: bytes) -> dict[str, int] | None:
+    """None for one that is cut short. Its last byte cannot tell: every tensor's name has it too."""
+    if not pickled.endswith(pickle.STOP):
+        return None
     sizes: dict[str, int] = {}
 
     class Inert:
@@ -62,8 +71,10 @@ def shards_named_by(metadata: Path) -> dict[str, int]:
         def find_class(self, module: str, name: str) -> type:
             return Inert
 
-    data = metadata.read_bytes()
-    # A layout that is new to this reader names no shards, and the trainer's load has to judge it.
-    with contextlib.suppress(Exception):
-        Reader(io.BytesIO(data)).load()
+    try:
+        Reader(io.BytesIO(pickled)).load()
+    except Exception as error:
+        # A layout that is new to this reader names no shards, and the trainer's load judges it.
+        if isinstance(error, EOFError) or "truncated" in str(error):
+            return None
     return sizes
