@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from orchestrator.clients.jobs.ray import RayJobs
+from orchestrator.clients.local_ray import LocalFiles
 from orchestrator.clients.processes import end_tree, free_port
 from orchestrator.errors import Unreachable
 from orchestrator.models.framework import Launch
@@ -20,6 +22,18 @@ pytestmark = pytest.mark.slow
 TOKEN = "a" * 64
 # The Ray in slime's image, which predates tokens. Its command line breaks with a newer click.
 OLD_RAY = ("ray==2.47.1", "click==8.2.1")
+
+
+@dataclass
+class Head:
+    """Also stands for its files. `LocalFiles` alone could not tell three heads apart."""
+
+    port: int
+    logs: str
+    read = LocalFiles(os.getpid()).read
+
+    def ray_log_folder(self):
+        return self.logs
 
 
 @contextlib.contextmanager
@@ -49,13 +63,13 @@ def ray_head(**variables):
 
         try:
             wait_for(is_up, "Ray", 300)
-            yield port
+            yield Head(port, f"{folder}/session_latest/logs")
         finally:
             end_tree(head.pid)
 
 
 @pytest.fixture(scope="module")
-def ports(tmp_path_factory):
+def heads(tmp_path_factory):
     old = tmp_path_factory.mktemp("old-ray")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     subprocess.run([*pip, "--target", old, *OLD_RAY], check=True)
@@ -77,20 +91,24 @@ def leave_another_clusters_settings(monkeypatch):
 
 
 @pytest.mark.parametrize("cluster", ["before tokens", "with a token", "tokens off"])
-def test_a_job_is_submitted_followed_and_stopped(ports, cluster):
-    jobs = RayJobs(ports[cluster], TOKEN)
+def test_a_job_is_submitted_followed_and_stopped(heads, cluster):
+    jobs = RayJobs(heads[cluster].port, TOKEN, heads[cluster])
     assert jobs.wants_token == (cluster == "with a token")
     assert jobs.job("greeting") is None
     launch = Launch([], [], job_env={"WORD": "grüß"}, working_dir="/usr")
-    jobs.submit("greeting", ["sh", "-c", 'echo "$WORD from $PWD"; exec sleep 600'], launch)
-    line, streamed = "grüß from /usr\n".encode(), bytearray()
+    assert jobs.log("greeting") == b""
+    # Ray's own API for logs fails on the second line.
+    script = r'echo "$WORD from $PWD"; printf "\377 is no UTF-8\n"; exec sleep 600'
+    jobs.submit("greeting", ["sh", "-c", script], launch)
+    lines, copied = "grüß from /usr\n".encode() + b"\xff is no UTF-8\n", bytearray()
 
-    def receive(offset, data):
-        streamed[offset:] = data
+    def has_both_lines():
+        copied.extend(jobs.log("greeting", len(copied)))
+        return lines in copied
 
-    with jobs.streaming_log("greeting", receive):
-        wait_for(lambda: line in streamed, "the job's output", 120)
-    assert jobs.log("greeting").startswith(streamed)
+    wait_for(has_both_lines, "the job's output", 120)
+    assert jobs.log("greeting").startswith(copied)
+    assert jobs.log("greeting", copied.index(b"\xff")).startswith(b"\xff is no")
     assert "greeting" in jobs.active_jobs()
     with pytest.raises(Unreachable, match="already exists"):
         jobs.submit("greeting", ["true"])
@@ -98,9 +116,19 @@ def test_a_job_is_submitted_followed_and_stopped(ports, cluster):
     wait_for(lambda: jobs.job("greeting").status == "stopped", "the job's stop", 120)
 
 
-def test_one_process_uses_all_of_them_whatever_was_set_up_for_another_cluster(ports, monkeypatch):
+@pytest.mark.parametrize("cluster", ["before tokens", "with a token"])
+def test_a_job_that_fails_after_an_invalid_byte_is_seen_to_end(heads, cluster):
+    """Ray quotes the end of such a job's log in its status."""
+    jobs = RayJobs(heads[cluster].port, TOKEN, heads[cluster])
+    jobs.submit("garbled", ["sh", "-c", r'printf "\377\n"; exit 3'])
+    wait_for(lambda: jobs.job("garbled").is_over, "the job's end", 120)
+    assert jobs.job("garbled").status == "failed"
+    assert b"\xff\n" in jobs.log("garbled")
+
+
+def test_one_process_uses_all_of_them_whatever_was_set_up_for_another_cluster(heads, monkeypatch):
     leave_another_clusters_settings(monkeypatch)
-    clients = [RayJobs(port, TOKEN) for port in ports.values()]
+    clients = [RayJobs(head.port, TOKEN) for head in heads.values()]
     for jobs in clients:
         jobs.submit("together", ["true"])
     wait_for(lambda: all(jobs.job("together").is_over for jobs in clients), "the jobs' end", 120)
@@ -108,7 +136,7 @@ def test_one_process_uses_all_of_them_whatever_was_set_up_for_another_cluster(po
     assert os.environ["RAY_AUTH_MODE"] == "token"
 
 
-def test_a_wrong_token_is_named_and_not_shown(ports):
+def test_a_wrong_token_is_named_and_not_shown(heads):
     with pytest.raises(Unreachable, match="refuses the token") as refusal:
-        RayJobs(ports["with a token"], "c" * 64).job("any")
+        RayJobs(heads["with a token"].port, "c" * 64).job("any")
     assert "cccc" not in str(refusal.value)
