@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.node.host.checkpoint_files import MANIFEST
 from tests.conftest import Result
 from tests.lab.cluster import Lab, wait_for, why_not
 
@@ -39,6 +40,16 @@ class UsersLab(Lab):
             return time.sleep(0.1)
 
         wait_for(is_there, f"{name} to have {wanted}", seconds)
+
+    def held(self, host, run, pattern):
+        """What matches in the run's folder on that host's own disk."""
+        folder = self.host_folder(host) / "checkpoints" / run
+        return sorted(str(path.relative_to(folder)) for path in folder.glob(pattern))
+
+    def writers(self, host, checkpoint):
+        """By file, the hosts on which the trainer wrote it. Any other has a copy."""
+        manifest = self.host_folder(host) / "checkpoints" / checkpoint / MANIFEST
+        return json.loads(manifest.read_text())["writers"]
 
     def running(self, *words):
         return [line for line in self.processes() if any(word in line for word in words)]

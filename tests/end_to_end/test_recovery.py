@@ -40,10 +40,9 @@ def leave_no_run(lab):
     lab.run("clusterctl", "stop")
 
 
-def submit(lab, name, *words, **options):
-    return lab.clusterctl(
-        "submit", *scripted_arguments(STEPS), "--nodes=2", f"--name={name}", *words, **options
-    )
+def submit(lab, name, *words, check_image=False, **options):
+    job = scripted_arguments(STEPS, check_image)
+    return lab.clusterctl("submit", *job, "--nodes=2", f"--name={name}", *words, **options)
 
 
 @contextlib.contextmanager
@@ -80,7 +79,7 @@ def test_a_kill_in_the_middle_of_a_save(lab):
     assert "the cluster is still up" in story(result)
     assert "training has continued from step 6" in story(result)
     kept = sorted(path.name for path in (lab.folder / "shared/checkpoints/save").iterdir())
-    assert kept == ["global_step_12", "global_step_9"]
+    assert kept == [".clusterctl-owner", "global_step_12", "global_step_9"]
     # The metrics run on across the restart.
     steps = lab.clusterctl("metrics", "save", "--json").json["steps"]
     assert [each["metrics"]["weights"] for each in steps] == list(range(1, STEPS + 1))
@@ -109,13 +108,9 @@ def test_the_supervisor_killed_and_then_the_dstack_server_restarted(lab):
 
 @pytest.mark.thorough
 def test_losing_this_machines_own_connection_restarts_nothing(lab):
-    with paused_after_step_7(lab, "offline"):
-        lab.run("ip", "route", "add", "blackhole", "10.231.0.8/29", check=True)
-        try:
-            lab.wait_until("offline", out_of_contact=True)
-            time.sleep(20)  # longer than a lost host takes to be noticed
-        finally:
-            lab.run("ip", "route", "del", "blackhole", "10.231.0.8/29", check=True)
+    with paused_after_step_7(lab, "offline"), lab.offline():
+        lab.wait_until("offline", out_of_contact=True)
+        time.sleep(20)  # longer than a lost host takes to be noticed
     assert finished(lab, "offline", repeated=[])["attempts"] == 1
 
 
@@ -152,7 +147,8 @@ def test_the_ray_head_killed(lab):
 
 @pytest.mark.thorough
 def test_on_per_host_disks_the_run_waits_for_its_host_and_outlives_a_kill_while_it_recovers(lab):
-    with paused_after_step_7(lab, "waits", "--checkpoint-dir=/checkpoints"), lab.cut_off("gpu-2"):
+    unmirrored = ["--checkpoint-dir=/checkpoints", "--no-mirror"]
+    with paused_after_step_7(lab, "waits", *unmirrored), lab.cut_off("gpu-2"):
         wait_for(lambda: "gpu-2 is needed" in story(lab.record("waits")), "the wait", 300)
     wait_for(lambda: "starting the cluster again" in story(lab.record("waits")), "the host", 400)
     wait_for(lambda: lab.running("gcs/gcs_server"), "Ray")
@@ -160,16 +156,46 @@ def test_on_per_host_disks_the_run_waits_for_its_host_and_outlives_a_kill_while_
     assert finished(lab, "waits", repeated=[7])["hosts"] == ["gpu-1", "gpu-2"]
 
 
-def test_a_host_cut_off_with_a_spare_present_and_then_the_gpus_are_released(lab):
+@contextlib.contextmanager
+def control_processes_frozen(lab):
+    processes = ("orchestrator.supervisor", "quick_server.py")
+    for words in processes:
+        lab.signal(words, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        lab.wake(*processes)
+
+
+def both_hosts_hold_just(lab, name, steps):
+    files = ["actor/model_world_size_2_rank_0.pt", "actor/model_world_size_2_rank_1.pt", "data.pt"]
+    folders = [f"global_step_{step}" for step in steps]
+    return all(
+        lab.held(host, name, "*global_step*") == folders
+        and all(lab.held(host, name, f"{folder}/{file}") for folder in folders for file in files)
+        for host in ("gpu-1", "gpu-2")
+    )
+
+
+def test_own_disks_are_mirrored_unwatched_a_spare_takes_over_and_the_gpus_are_released(lab):
     hook = lab.start(sys.executable, "-c", WEBHOOK)
     words = ["--idle-timeout=1", "--on-finish=http://127.0.0.1:8099/secret-path"]
     with contextlib.ExitStack() as cut:
-        with paused_after_step_7(lab, "spare", *words):
+        with lab.fault(None, "pause", 5) as pause_at:
+            submit(
+                lab, "spare", "--detach", "--checkpoint-dir=/checkpoints", *words, check_image=True
+            )
+            lab.wait_until("spare", step=4, mirrored_step=3)
+            with control_processes_frozen(lab):
+                pause_at(11)
+                wait_for(lambda: both_hosts_hold_just(lab, "spare", [6, 9]), "the keeper's work")
+                assert lab.record("spare")["step"] == 4
+            lab.wait_until("spare", step=10, mirrored_step=9)
             cut.enter_context(lab.cut_off("gpu-2"))
             lab.wait_until("spare", state="recovering")
-        result = finished(lab, "spare", repeated=[7])
+        result = finished(lab, "spare", repeated=[10])
     assert "gpu-2 is lost" in story(result)
-    assert result["hosts"] == ["gpu-1", "gpu-3"]
+    assert (result["hosts"], result["attempts"]) == (["gpu-1", "gpu-3"], 2)
     hook.wait(60)
     assert json.loads((lab.work / "posted.json").read_text())["state"] == "succeeded"
     wait_for(lambda: not lab.running("orchestrator.supervisor"), "the supervisors to leave")

@@ -91,11 +91,13 @@ def cpu_arguments(recipe, hosts):
     ]
 
 
-def scripted_arguments(steps):
+def scripted_arguments(steps, check_image=False):
     """A job for the scripted trainer, which saves at every third step."""
+    # Torch finds no GPU here, so the image check passes only for a job on the CPU.
+    check = "trainer.device=cpu" if check_image else "--skip-image-check"
     return [
         *("grpo-gsm8k", "--image=lab/scripted:1", "--model=no-model", "--data=rows.jsonl"),
-        *("--skip-image-check", "data.train_batch_size=32"),
+        *(check, "data.train_batch_size=32"),
         "actor_rollout_ref.actor.ppo_mini_batch_size=32",
         "actor_rollout_ref.rollout.tensor_model_parallel_size=1",
         *(f"trainer.total_training_steps={steps}", "trainer.save_freq=3", "trainer.test_freq=-1"),
@@ -296,14 +298,21 @@ class Lab:
 
     @contextlib.contextmanager
     def fault(self, host, name, detail=""):
-        """Tells the host's stand-ins to misbehave; with no host, every host's."""
+        """Tells the host's stand-ins to misbehave; with no host, every host's.
+
+        Yields a function that changes the detail.
+        """
         files = [
             self.host_folder(each) / "truth" / name for each in ([host] if host else self.machines)
         ]
-        for file in files:
-            write(file, detail)
+
+        def change(detail):
+            for file in files:
+                write(file, detail)
+
+        change(detail)
         try:
-            yield
+            yield change
         finally:
             for file in files:
                 file.unlink()
@@ -315,6 +324,15 @@ class Lab:
             yield
         finally:
             self._ip(*(f"link set {host} up" for host in hosts))
+
+    @contextlib.contextmanager
+    def offline(self):
+        """The control machine reaches none of the first five hosts, and they reach each other."""
+        self._ip("route add blackhole 10.231.0.8/29")
+        try:
+            yield
+        finally:
+            self._ip("route del blackhole 10.231.0.8/29")
 
     def signal(self, words, number, host=None):
         """Signals, by their ids, this lab's processes whose command line has these words."""
