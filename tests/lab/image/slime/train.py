@@ -4,10 +4,11 @@ import argparse
 import json
 import os
 import time
-import zipfile
 from pathlib import Path
 
 import ray
+import torch
+import torch.distributed.checkpoint as dcp
 
 TRACKER = "latest_checkpointed_iteration.txt"
 parser = argparse.ArgumentParser(allow_abbrev=False)
@@ -35,17 +36,22 @@ ray.init()
 actors = [Actor.remote() for _ in range(args.actor_num_nodes * args.actor_num_gpus_per_node)]
 ray.get([actor.check.remote() for actor in actors])
 start = int((args.load / TRACKER).read_text()) + 1 if (args.load / TRACKER).exists() else 0
+if start:
+    state = {"rollout": torch.tensor(-1)}
+    dcp.load(state, checkpoint_id=args.load / f"iter_{start - 1:07}", no_dist=True)
+    position = torch.load(args.load / f"rollout/global_dataset_state_dict_{start - 1}.pt")
+    assert state["rollout"] == position == start - 1
 for rollout in range(start, args.num_rollout):
     print(f"rollout {rollout}: {{'rollout/raw_reward': {rollout / 10}, 'rollout/kl': nan}}")
     print(f"step {rollout}: {{'train/loss': 0.1, 'train/step': {rollout}}}")
     print(f"perf {rollout}: {{'perf/step_time': 0.2}}")
     time.sleep(0.2)
     if (rollout + 1) % args.save_interval == 0:
-        (args.save / f"iter_{rollout:07}").mkdir(parents=True)
-        (args.save / f"iter_{rollout:07}/.metadata").touch()
+        (folder := args.save / f"iter_{rollout:07}").mkdir(parents=True)
+        dcp.save({"rollout": torch.tensor(rollout)}, checkpoint_id=folder, no_dist=True)
         (args.save / TRACKER).write_text(str(rollout))
         # The trainer dies here once, with a tracker that points at an unfinished checkpoint.
         if rollout == 3 and start == 0 and Path("/opt/truth/crash").exists():
             os._exit(137)
         (args.save / "rollout").mkdir(exist_ok=True)
-        zipfile.ZipFile(args.save / f"rollout/global_dataset_state_dict_{rollout}.pt", "w").close()
+        torch.save(rollout, args.save / f"rollout/global_dataset_state_dict_{rollout}.pt")

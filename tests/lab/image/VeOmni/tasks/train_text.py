@@ -3,10 +3,11 @@
 import argparse
 import os
 import time
-import zipfile
 from pathlib import Path
 
 import pyarrow.parquet
+import torch
+import torch.distributed.checkpoint as dcp
 from tqdm import trange
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
@@ -18,6 +19,7 @@ rank = int(os.environ["RANK"])
 assert args.batch % int(os.environ["WORLD_SIZE"]) == 0
 assert pyarrow.parquet.read_table(args.data).column_names == ["messages"]
 assert os.environ["FLA_TILELANG"] == "0"
+torch.distributed.init_process_group("gloo")
 for epoch in (1, 2):
     bar = trange(3, desc=f"Epoch {epoch}/2")
     for step in range(3):
@@ -27,5 +29,6 @@ for epoch in (1, 2):
     bar.close()
     folder = args.folder / f"checkpoints/global_step_{3 * epoch}"
     (folder / "extra_state").mkdir(parents=True, exist_ok=True)
-    zipfile.ZipFile(folder / f"extra_state/extra_state_rank_{rank}.pt", "w").close()
-    (folder / ".metadata").touch()
+    torch.save({"epoch": epoch}, folder / f"extra_state/extra_state_rank_{rank}.pt")
+    dcp.save({f"shard_{rank}": torch.full([64], epoch)}, checkpoint_id=folder)
+torch.distributed.destroy_process_group()
