@@ -1,5 +1,6 @@
 """The three commands, with real verl training across two hosts."""
 
+import filecmp
 import re
 import signal
 import sys
@@ -119,14 +120,13 @@ def test_ctrl_c_detaches_and_the_same_command_follows_the_run_to_its_end(lab, tr
     assert [run["name"] for run in trained["runs"]] == ["first"]
 
 
-def test_each_host_trained_and_saved_its_shard(lab, trained):
-    shards = [
-        [path.name for path in lab.host_folder(name).glob(f"checkpoints/first/*_4/{part}/model_*")]
-        for part in ("actor", "critic")
-        for name in lab.machines
-    ]
-    expected = [[f"model_world_size_2_rank_{rank}.pt"] for rank in (0, 1)]
-    assert sorted(shards[:2]) == sorted(shards[2:]) == expected
+def test_each_host_trained_and_saved_its_shard_and_has_a_copy_of_the_other(lab, trained):
+    writers = lab.writers("gpu-1", "first/global_step_4")
+    for part in ("actor", "critic"):
+        shards = [f"{part}/model_world_size_2_rank_{rank}.pt" for rank in (0, 1)]
+        assert sorted(writers[shard] for shard in shards) == [["gpu-1"], ["gpu-2"]]
+    folders = [lab.host_folder(name) / "checkpoints/first/global_step_4" for name in lab.machines]
+    assert filecmp.cmpfiles(*folders, writers, shallow=False) == (list(writers), [], [])
 
 
 def test_the_prompts_were_real_gsm8k(lab, trained):
@@ -141,13 +141,9 @@ def test_the_killed_trainer_continued_from_per_host_disks_with_its_driver_moved(
     assert re.findall(r" step:(\d) - ", second) == ["3", "4"]
     assert "No dataloader state" not in second
     # Only the driver writes this file, and pruning has left one folder on each host.
-    held = [
-        [path.name for path in lab.host_folder(name).glob("checkpoints/first/*/data.pt")]
-        for name in lab.machines
-    ]
-    assert held == [[], ["data.pt"]]
+    assert lab.writers("gpu-1", "first/global_step_4")["data.pt"] == ["gpu-2"]
     for name in lab.machines:
-        assert len(list(lab.host_folder(name).glob("checkpoints/first/*global_step*"))) == 1
+        assert lab.held(name, "first", "*global_step*") == ["global_step_4"]
 
 
 def test_ui_gives_the_metrics_page(lab, trained):

@@ -139,10 +139,13 @@ def test_the_prompts_were_real_gsm8k(run):
 
 
 def test_each_host_trained_and_saved_its_shards(lab, run):
+    last = f"global_step_{job.STEPS}"
+    writers = lab.writers("gpu-1", f"real/{last}")
     for part in ("actor", "critic"):
-        last = f"checkpoints/real/global_step_{job.STEPS}/{part}/model_*"
-        shards = [[path.name for path in lab.host_folder(name).glob(last)] for name in lab.machines]
-        assert sorted(shards) == [[f"model_world_size_2_rank_{rank}.pt"] for rank in (0, 1)]
+        shards = [f"{part}/model_world_size_2_rank_{rank}.pt" for rank in (0, 1)]
+        assert sorted(writers[shard] for shard in shards) == [["gpu-1"], ["gpu-2"]]
+        for name in lab.machines:
+            assert lab.held(name, f"real/{last}", f"{part}/model_*") == shards
 
 
 def test_the_trainer_and_vllm_agree_on_the_probabilities_at_every_step(run, capsys):
