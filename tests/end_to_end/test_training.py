@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from orchestrator.diagnosis.causes import diagnose_text
 from tests.conftest import CHECKOUT, Result, shared
 from tests.diagnosis.test_causes import categories, corpus_cases
 from tests.end_to_end.conftest import open_lab
@@ -202,9 +203,14 @@ def test_a_training_image_that_falls_back_to_tcp_stops_the_job(next_jobs):
 def test_a_real_verl_log_has_no_finding_and_hides_no_corpus_case(lab, trained):
     log = trained["log"].partition("attempt 2 ----")[2].splitlines(keepends=True)
     assert categories("".join(log)) == []
+    first_step = next(at for at, line in enumerate(log) if " step:3 - " in line)
+    early = first_step // 2
     for text, category in corpus_cases():
-        for at in (len(log) // 2, len(log) - 3):
-            assert categories("".join([*log[:at], text, "\n", *log[at:]]))[0] == category
+        for at, end in ((early, first_step), (len(log) - 3, None)):
+            assert categories("".join([*log[:at], text, "\n", *log[at:end]]))[0] == category
+        # With both steps after it, the message is no cause of a failure.
+        outlived = diagnose_text("".join([*log[:early], text, "\n", *log[early:]]))
+        assert {each.rank for each in outlived} <= {"fallback", "warning"}, category
 
 
 def test_fleet_down_spares_a_running_job_unless_forced_and_then_leaves_nothing(lab, next_jobs):
