@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.clients.processes import end_process
 from orchestrator.commands import follow
 from orchestrator.errors import BadInput
 from orchestrator.models.run import Rollback, RunRecord
@@ -43,8 +44,12 @@ def resume(
         raise BadInput(f"{run.name} never started, so it has no checkpoint", "submit it again")
     record.spec = record.spec.model_copy(update={"exclude": [*record.spec.exclude, *exclude]})
     if from_step is not None:
-        record.status.rollback = Rollback(at_most=from_step, reason="--from-step goes back past it")
+        record.status.rollback = Rollback(
+            at_most=from_step, reason="--from-step goes back past it", by_user=True
+        )
         record.status.checkpoint_step = None
+    elif record.status.rollback and record.status.rollback.by_user:
+        record.status.rollback = None
     with _disks(run, record) as disks:
         step = _choose(disks, record, from_step)
         if on_finish:
@@ -79,6 +84,9 @@ def _reopen(run: RunStore, wanted: RunRecord, policy: Mapping[str, Any], step: i
             clusters.require_no_run(fleets.require_fleet(wanted.spec.fleet), but=run.name)
         with run.editing() as record:
             if record.is_over:  # another resume may have been first
+                if wanted.status.rollback or policy.keys() & {"mirror", "stop_on"}:
+                    # One of the last release, still idling, would take the run up without these.
+                    end_process(record.status.supervisor)
                 record.spec, record.policy = wanted.spec, record.policy.model_copy(update=policy)
                 record.status.rollback = wanted.status.rollback
                 record.status.reopen(step)

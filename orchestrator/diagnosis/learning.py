@@ -107,6 +107,10 @@ class LearningMonitor:
         self._states.append(self._state.after(step))
         return self._new_warnings(step.number)
 
+    def continue_from(self, number: int) -> None:
+        """Forgets the later steps now, where `read` would wait for the first that is trained."""
+        self._forget_from(number + 1)
+
     def _forget_from(self, number: int) -> None:
         while self._states and self._states[-1].number >= number:
             self._states.pop()

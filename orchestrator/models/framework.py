@@ -152,5 +152,7 @@ class Framework:
     node_module: str | None = None
     # The step of a checkpoint that the user's own command starts from.
     given_step: Callable[[Sequence[str]], int | None] = _nothing
+    # Whether this command trains no step.
+    only_validates: Callable[[Sequence[str]], bool | None] = _nothing
     # Its total is an estimate, so a run may rightly end before it.
     estimates_total: bool = False

@@ -105,6 +105,8 @@ class Attempt(BaseModel):
     ended: datetime | None = None
     fault: FaultKind | None = None
     lost_hosts: list[str] = []
+    # Where its log ends in steps that are not finite, the first of them.
+    non_finite_since: int | None = None
 
 
 class Event(BaseModel):
@@ -162,6 +164,7 @@ class Rollback(BaseModel, frozen=True):
     # Why the later ones are skipped.
     reason: str
     healthy_only: bool = False
+    by_user: bool = False
 
 
 class RunStatus(BaseModel):
@@ -187,6 +190,8 @@ class RunStatus(BaseModel):
     furthest_step: int = 0
     failures: int = 0
     rollback: Rollback | None = None
+    # From `resume` until its attempt begins.
+    is_reopened: bool = False
     went_back_from_non_finite: bool = False
     # The longest time between two steps, without saving and validation.
     longest_step_seconds: float = 0
@@ -206,7 +211,7 @@ class RunStatus(BaseModel):
     def add_attempt(self, attempt: Attempt) -> None:
         if not self.is_over:
             self.history.append(attempt)
-            self.rollback = None
+            self.rollback, self.is_reopened = None, False
 
     def set_running(self, attempt: Attempt) -> None:
         """The last attempt's job is submitted, and has got as far as `attempt` says."""
@@ -239,6 +244,7 @@ class RunStatus(BaseModel):
         self.state, self.reason, self.ended = "recovering", None, None
         self.failures, self.checkpoint_step = 0, checkpoint_step
         self.furthest_step, self.went_back_from_non_finite = checkpoint_step or 0, False
+        self.is_reopened = True
         self.stop_requested = self.notified = self.released = False
         self.events.append(Event(kind="resume", message="resumed on request"))
 
@@ -327,6 +333,11 @@ class RunRecord(BaseModel):
     @property
     def attempts(self) -> int:
         return max(len(self.status.history), 1)
+
+    @property
+    def is_in_users_hands(self) -> bool:
+        """It has ended or was just resumed, so its user may have moved its checkpoints."""
+        return self.is_over or self.status.is_reopened
 
     @property
     def mirrors(self) -> bool:

@@ -64,15 +64,20 @@ class _Folders:
         self.call(checkpoint_files.write_file, dict.fromkeys(hosts, (path, content)))
 
 
-def _owner() -> str:
+def _machine() -> str:
     """Runs of one name from this machine are told apart by their records."""
     return digest([socket.gethostname(), str(home())])
 
 
 def require_unused(disks: Disks, folder: str) -> None:
     for name, listing in _Folders(disks, folder).listings().items():
-        has_files = any(listing.folders.values()) or listing.trackers
-        if has_files or listing.owner not in (None, _owner()):
+        # A launch that failed may have left its claim, with an empty folder in it.
+        has_folders = any(listing.folders.values()) if listing.owner else bool(listing.folders)
+        if (
+            has_folders
+            or listing.trackers
+            or not (listing.owner or _machine()).startswith(_machine())
+        ):
             raise BadInput(f"{folder} on {name} holds another run's files", "choose another --name")
 
 
@@ -80,9 +85,22 @@ def claim(disks: Disks, record: RunRecord) -> dict[str, str]:
     """Makes the run's folder on each host. Returns the mount points of their disks."""
     if not record.spec.launch.reports_steps:
         return {}  # a command may take a folder that exists for a checkpoint
-    arguments = (framework(record.spec.framework).checkpoint_subfolder, _owner())
+    owner = f"{_machine()} {record.created.isoformat()}"
+    arguments = (framework(record.spec.framework).checkpoint_subfolder, owner)
     folders = _Folders(disks, record.spec.checkpoint_dir)
     return folders.call(checkpoint_files.claim, dict.fromkeys(disks, arguments))
+
+
+def is_foreign(host: str, listing: Listing, record: RunRecord) -> bool:
+    """Whether a host that is new to the run has the files of another run of the same name."""
+    known = {*record.cluster.hosts, *(h for each in record.status.history for h in each.hosts)}
+    if record.spec.is_local or record.cluster.checkpoints_shared or host in known:
+        return False
+    if listing.owner is not None:
+        is_left_over = listing.owner.startswith(_machine()) and not any(listing.folders.values())
+        return not (listing.owner.endswith(record.created.isoformat()) or is_left_over)
+    # A user who resumes may have copied the checkpoint there.
+    return any(listing.folders.values()) and not record.is_in_users_hands
 
 
 def listings_of(disks: Disks, record: RunRecord) -> dict[str, Listing]:
@@ -122,7 +140,7 @@ def holdings_in(listings: Mapping[str, Listing], record: RunRecord) -> Holdings:
         old = _abandoned(host, listing, record)
         parts: dict[str, Any] = {
             part: {name: each for name, each in getattr(listing, part).items() if name not in old}
-            for part in ("folders", "sizes", "needed_sizes", "manifests", "read_errors")
+            for part in ("folders", "sizes", "times", "needed_sizes", "manifests", "read_errors")
         }
         current[host] = replace(listing, **parts)
     return Holdings(current, framework(record.spec.framework).find_checkpoints)
@@ -142,13 +160,14 @@ def _distinct(disks: Disks, record: RunRecord) -> Disks:
     return dict(list(disks.items())[:1]) if record.cluster.checkpoints_shared else disks
 
 
-def prune(disks: Disks, record: RunRecord, health: StepHealth) -> int | None:
+def prune(disks: Disks, record: RunRecord, health: StepHealth, unfinished: set[str]) -> int | None:
     """Needs all of the run's hosts. Returns the step of the newest complete checkpoint."""
     keeper = Keeper(
         _Folders(_distinct(disks, record), folder_of(record)),
         framework(record.spec.framework).find_checkpoints,
         record.policy.keep_checkpoints,
         health,
+        unfinished,
     )
     return max((each.step for each in keeper.prune(keeper.note(), mirrors=False)), default=None)
 
@@ -190,7 +209,7 @@ def _is_partial(checkpoint: Checkpoint, held: Holdings, disks: Disks, record: Ru
 
 def _point_at(chosen: Checkpoint, held: Holdings, folders: _Folders) -> None:
     """The driver may land on any host, so each gets its files."""
-    holders = held.holders(chosen)
+    holders = held.holders(chosen, listed_only=False)
     for path in (f"{chosen.folder}/{file}" for file in chosen.driver_files):
         have = holders.get(path, [])
         if have and (lacking := [host for host in folders.hosts if host not in have]):

@@ -85,13 +85,17 @@ class _Choice:
             if cluster.mount_points.get(host, listing.mount_point) != listing.mount_point:
                 where = cluster.mount_points[host]
                 raise CheckpointUnknown(f"{where} is not mounted on {host}", "mount it")
+            if checkpoints.is_foreign(host, listing, self._record):
+                raise CheckpointUnknown(
+                    f"{folder} on {host} holds another run's files", "move them away"
+                )
         blind = [host for host, listing in listings.items() if not listing.exists]
         is_somewhere = cluster.mount_points or len(blind) < len(listings)
         if cluster.checkpoints_shared and blind and is_somewhere:
             raise CheckpointUnknown(f"{', '.join(blind)} cannot see {folder}", "mount it there")
         # A host that took no part in the last attempt cannot tell how far that got.
         last = self._record.cluster.hosts
-        if self._is_on_own_disks and last and self._absent(last) == list(last):
+        if last and self._absent(last) == list(last) and not self._record.is_in_users_hands:
             raise self._needed(last, "no other host can tell how far the run got")
 
     @property
@@ -121,10 +125,7 @@ class _Choice:
 
     def _is_usable(self, checkpoint: Checkpoint) -> bool:
         record, held = self._record, self._held
-        # The last one is the run's result, with no later step to show that it is sound.
-        is_last = checkpoint.step == record.progress.total_steps
-        wants_healthy = self._rollback.healthy_only if self._rollback else is_last
-        if checkpoint.flaw or (wants_healthy and held.is_healthy(checkpoint) is False):
+        if checkpoint.flaw or not self._is_healthy_enough(checkpoint):
             return False
         if framework(record.spec.framework).node_module:
             return True  # the keeper brings each host what it lacks
@@ -132,6 +133,16 @@ class _Choice:
             checkpoint.step in [each.step for each in held.on([host]).complete]
             for host in self._hosts
         )
+
+    def _is_healthy_enough(self, checkpoint: Checkpoint) -> bool:
+        healthy, history = self._held.is_healthy(checkpoint), self._record.status.history
+        if self._rollback:
+            return healthy is not False or not self._rollback.healthy_only
+        if checkpoint.step != self._record.progress.total_steps:
+            return True
+        # The last one is the run's result, with no later step to show that it is sound.
+        follows_non_finite = bool(history and history[-1].non_finite_since is not None)
+        return not follows_non_finite if healthy is None else healthy
 
     def _finished_step(self, later: Sequence[Checkpoint]) -> int | None:
         """The newest that is known to have been saved, whatever has become of it."""
@@ -171,7 +182,7 @@ class _Choice:
         ever = dict.fromkeys(host for each in record.status.history for host in each.hosts)
         absent = self._absent([*ever] or record.cluster.hosts)
         # The shards of the checkpoint that it branches from are where its first attempt ran.
-        if absent and (has_progress or found or start):
+        if absent and (has_progress or found or start or len(absent) == len(ever)):
             raise self._needed(absent, "the other hosts hold no complete checkpoint")
         if self._rollback:
             step, reason = self._rollback.at_most, self._rollback.reason
@@ -238,6 +249,6 @@ def _has_its_disk(held: Holdings, host: str, record: RunRecord) -> bool:
         or cluster.mount_points.get(host, listing.mount_point) != listing.mount_point
     ):
         return False
-    if listing.read_errors:
+    if listing.read_errors or checkpoints.is_foreign(host, listing, record):
         return False
     return listing.exists or not (cluster.checkpoints_shared and cluster.mount_points)

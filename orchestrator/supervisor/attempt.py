@@ -46,9 +46,12 @@ class AttemptMonitor:
                 self._limit.learn(step)
                 self._learning.take_step(step, is_own=False)
         self._progress.step = self._attempt.resumed_from
+        self._learning.continue_from(self._start or 0)
         self._last_number: int | None = None
         self._since_step, self._since_line = Stopwatch(), Stopwatch()
         self._since_fatal_line: Stopwatch | None = None
+        self._unreadable, self._is_blind = Stopwatch(), False
+        self._startup_timeout = record.policy.startup_timeout
         # Whether the last step was seen as it came, so that the time since then is a step's.
         self._is_timing = False
 
@@ -89,14 +92,17 @@ class AttemptMonitor:
         self.checkpoints.each_probe(jobs)
         if not is_current:  # a log that cannot be read, or not yet, is no silence
             self._is_timing = False
-            self._since_step.restart()
+            self._since_step.skip()
+            self._report_unreadable_log()
             return
+        self._unreadable.restart()
+        self._is_blind = False
         if self._launch.reports_steps:
             self._learning.require_finite()
-        # vLLM also reports its workers' deaths while a finished job shuts down.
+        # vLLM also reports its workers' deaths when it is shut down, as a command may do at will.
         is_done = (self._progress.step or 0) >= (self._progress.total_steps or math.inf)
         after_error = self._since_fatal_line.read() if self._since_fatal_line else 0
-        if after_error > _AFTERMATH_SECONDS and not is_done:
+        if after_error > _AFTERMATH_SECONDS and self._launch.reports_steps and not is_done:
             raise HangAfterError("the trainer hangs after an error")
         last_step = None if self._is_starting else self._last_number
         idle, quiet = self._since_step.read(), self._since_line.read()
@@ -104,6 +110,13 @@ class AttemptMonitor:
         if idle > limit:
             what = "no first step" if self._is_starting else f"no step after {last_step}"
             raise Hang(f"the trainer hangs: {what} within {format_duration(limit)}")
+
+    def _report_unreadable_log(self) -> None:
+        problem = self.log_copy.problem
+        if problem and self._unreadable.read() > self._startup_timeout and not self._is_blind:
+            self._is_blind = True
+            message = f"the job's log cannot be read, so a hang would go unnoticed: {problem}"
+            record_event(self._run, "contact", message)
 
     @property
     def _is_starting(self) -> bool:
@@ -130,6 +143,7 @@ class AttemptMonitor:
             self._is_timing = True
             self._since_step.restart()
         if has_news:
+            self._attempt.non_finite_since = self._learning.non_finite_since
             with self._run.editing() as record:
                 record.status.set_running(self._attempt)
                 record.status.longest_step_seconds = self._limit.longest_step

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.clients.keeper import KeeperStatus
@@ -32,6 +33,7 @@ class CheckpointCare:
         self._run, self._backend, self._record = run, backend, run.read()
         self._attempt = self._record.status.history[-1]
         self._health = StepHealth()
+        self._unfinished: set[str] = set()
         self._looker: threading.Thread | None = None
         self._wants_look, self._looked = False, time.monotonic()
         self._ask_keeper_at = 0.0
@@ -131,8 +133,11 @@ class CheckpointCare:
     def _look(self) -> bool:
         """False when a host is away, so that it has to be done later."""
         if self._has_keeper is False:
-            return _note_newest(self._run, self._backend, self._health)
+            return _note_newest(self._run, self._backend, self._prune)
         return _note_newest(self._run, self._backend)
+
+    def _prune(self, disks: checkpoints.Disks, record: RunRecord) -> int | None:
+        return checkpoints.prune(disks, record, self._health, self._unfinished)
 
     def finish(self) -> None:
         """After the job's own end, or a stop. No stalled disk can hold that up."""
@@ -163,15 +168,16 @@ def note_newest(run: RunStore, backend: Backend) -> RunRecord:
     return run.read()
 
 
-def _note_newest(run: RunStore, backend: Backend, prune_by: StepHealth | None = None) -> bool:
+def _note_newest(
+    run: RunStore,
+    backend: Backend,
+    look: Callable[[checkpoints.Disks, RunRecord], int | None] = checkpoints.newest_step,
+) -> bool:
     disks, before = backend.disks(), run.read()
     if disks is None or not before.spec.launch.reports_steps:
         return disks is not None
     try:
-        if prune_by:
-            newest = checkpoints.prune(disks, before, prune_by)
-        else:
-            newest = checkpoints.newest_step(disks, before)
+        newest = look(disks, before)
     except ClusterctlError as error:
         log.warning("the checkpoints could not be looked at: %s", error)
         return True

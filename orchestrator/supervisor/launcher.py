@@ -105,9 +105,9 @@ class Launcher:
         with ready as (state, _):
             # Only now, since until here the next try may get hosts that have a newer checkpoint.
             disks = checkpoints.disks_of(allocation.connections)
+            mount_points = checkpoints.claim(disks, self._record)
             if self._record.has_started:
                 ready_checkpoint(self._run, disks, self._checkpoint)
-            mount_points = checkpoints.claim(disks, self._record)
             with self._run.editing() as record:
                 record.claim_cluster(state.id)
                 record.cluster.hosts = [host.name for host in cluster.hosts]

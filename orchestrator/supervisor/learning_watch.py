@@ -29,6 +29,13 @@ class LearningWatch:
         self._new += self._monitor.read(step)
         self._has_own_steps |= is_own
 
+    def continue_from(self, step: int) -> None:
+        self._monitor.continue_from(step)
+
+    @property
+    def non_finite_since(self) -> int | None:
+        return self._monitor.non_finite_since
+
     def report(self, is_running: bool) -> None:
         if self._new:
             self._record_new(is_running)

@@ -137,7 +137,7 @@ class Supervisor:
         if isinstance(fault, Hang) and not isinstance(fault, HangAfterError):
             hint += self._dump_stacks()
         record_event(run, "fault", f"{fault}{hint}")
-        rollback = verdicts.rollback_after(run.read(), fault, root)
+        rollback = verdicts.rollback_after(run, fault, root)
         with run.editing() as record:
             record.status.rollback = rollback
         verdicts.require_retry_can_help(record, fault, root)

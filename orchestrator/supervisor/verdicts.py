@@ -1,16 +1,24 @@
 """What the end of an attempt means for its run."""
 
+import re
+
 from orchestrator.diagnosis.causes import Diagnosis
 from orchestrator.frameworks import framework
 from orchestrator.models.run import EndState, Rollback, RunRecord, now
+from orchestrator.runs.progress import LogReader
+from orchestrator.store.runs import RunStore
 from orchestrator.supervisor.errors import AttemptFailed, FatalError, HangAfterError, NotFinite
+
+_FRAME = re.compile(r"File .{1,500}, line \d+, in ")
+_LOADING = re.compile(r"checkpoint|_load_optimizer_and_scheduler|_load_rng_state")
 
 
 def of_clean_exit(record: RunRecord, log_problem: str | None) -> tuple[EndState, str | None]:
     """A trainer also exits with status 0 when its data runs out."""
     total, launch = record.progress.total_steps, record.spec.launch
     reached = max(record.progress.step or 0, record.status.checkpoint_step or 0)
-    if not launch.reports_steps or (reached and reached >= (total or 0)):
+    only_validates = framework(record.spec.framework).only_validates(launch.command)
+    if not launch.reports_steps or only_validates or (reached and reached >= (total or 0)):
         return "succeeded", None
     if log_problem:
         return "failed", (
@@ -27,22 +35,26 @@ def of_clean_exit(record: RunRecord, log_problem: str | None) -> tuple[EndState,
     )
 
 
-def rollback_after(
-    record: RunRecord, fault: AttemptFailed, root: Diagnosis | None
-) -> Rollback | None:
+def rollback_after(run: RunStore, fault: AttemptFailed, root: Diagnosis | None) -> Rollback | None:
     if isinstance(fault, NotFinite):
         reason = f"the steps from {fault.since} on were not finite"
         return Rollback(at_most=fault.since - 1, reason=reason, healthy_only=True)
+    record = run.read()
     last = record.status.history[-1]
-    if (
-        last.resumed_from
-        and not _has_trained(record)
-        and root
-        and root.category == "checkpoint-corrupt"
-    ):
+    if not last.resumed_from or _has_trained(record) or root is None:
+        return None
+    if root.category == "checkpoint-corrupt" and _was_loading_checkpoint(run, last.log_offset):
         reason = f"the trainer could not load the checkpoint of step {last.resumed_from}"
         return Rollback(at_most=last.resumed_from - 1, reason=reason)
     return None
+
+
+def _was_loading_checkpoint(run: RunStore, offset: int) -> bool:
+    """A damaged file of the base model gives the same errors, under other frames."""
+    lines = LogReader(run.log_file, offset).new_lines(to_the_end=True)
+    frames = [line for line in lines if _FRAME.search(line)]
+    is_in_model = any("in from_pretrained" in frame for frame in frames)
+    return not is_in_model and any(map(_LOADING.search, frames))
 
 
 def require_retry_can_help(record: RunRecord, fault: AttemptFailed, root: Diagnosis | None) -> None:

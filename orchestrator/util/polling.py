@@ -54,5 +54,9 @@ class Stopwatch:
         self._seconds += min(self._read_at - before, _MAX_POLL_SECONDS)
         return self._seconds
 
+    def skip(self) -> None:
+        """Leaves out the time since the last reading."""
+        self._read_at = time.monotonic()
+
     def restart(self) -> None:
         self._seconds, self._read_at = 0.0, time.monotonic()

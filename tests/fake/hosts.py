@@ -134,7 +134,7 @@ class Host:
     def _survey(self, folders, ask_niccli=False):
         facts, health = _probed(self.name, self.address, self.world.gpus, self.port_down)
         disks = {
-            use: {"folder": folder, "device": 1, "free_bytes": self.free_bytes}
+            use: {"folder": folder, "device": 1, "free_bytes": 4 * 10**12}
             for use, folder in {"images": "/var/lib/docker", **folders}.items()
         }
         now = self.world.control.time()

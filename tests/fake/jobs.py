@@ -258,6 +258,7 @@ class Job:
                 self._fail(f"{type(error).__name__}: {error}")
             except zipfile.BadZipFile:
                 self._fail(
+                    "  File 'fsdp_checkpoint_manager.py', line 9, in load_checkpoint\n"
                     "RuntimeError: PytorchStreamReader failed reading zip archive: "
                     "invalid header or archive is corrupted"
                 )

@@ -1,5 +1,6 @@
 """Two hosts' disks as folders here, through the functions that run on the hosts."""
 
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from orchestrator.clients.ssh.remote_call import Here
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.verl.checkpoints import resume_command
-from orchestrator.models.framework import Launch, Source
+from orchestrator.models.framework import Launch, Source, Step
 from orchestrator.models.run import Attempt
 from orchestrator.node.checkpoints import retention
 from orchestrator.node.checkpoints.holdings import Holdings
@@ -160,7 +161,7 @@ def test_pruning_covers_every_host_and_nothing_else():
     Path("a/run/global_step_1/link").symlink_to(precious.parent.absolute())
     Path("a/run/global_step_0").symlink_to(precious.parent.absolute())
     write_archive(notes := Path("a/run/notes/x.pt"))
-    assert checkpoints.prune(disks("a", "b"), record(), StepHealth()) == 4
+    assert checkpoints.prune(disks("a", "b"), record(), StepHealth(), set()) == 4
     assert (held("a"), held("b")) == ([0, 1, 3, 4, 5], [3, 4, 5])
     assert [each.name for each in Path("a/run/global_step_1").glob("[!.]*")] == ["link"]
     assert precious.exists() and notes.exists()
@@ -170,14 +171,14 @@ def test_pruning_covers_every_host_and_nothing_else():
 def test_pruning_removes_only_what_the_trainer_wrote():
     run = record()
     save(2, 3)
-    checkpoints.prune(disks("a", "b"), run, StepHealth())
+    checkpoints.prune(disks("a", "b"), run, StepHealth(), set())
     theirs = [Path("a/run/global_step_2/merged/model.pt"), Path("a/run/global_step_1/model.pt")]
     for path in theirs:
         write_archive(path)
     Path("b/run/best").symlink_to("global_step_3/actor")
     save(4, 5)
     for _ in range(2):
-        checkpoints.prune(disks("a", "b"), run, StepHealth())
+        checkpoints.prune(disks("a", "b"), run, StepHealth(), set())
     assert all(path.exists() for path in theirs)
     assert not shard("a", 2, 0).exists()
     assert (held("a"), held("b")) == ([1, 2, 3, 4, 5], [3, 4, 5])
@@ -256,3 +257,38 @@ def test_a_disk_too_small_for_what_is_kept_is_warned_of(cli, capsys, sharing, mi
     launch = Launch([], [], save_every=10, checkpoint_bytes=168 * 10**9)
     disk_space.warn_of_risks(launch, 2, {"gpu-1": 400 * 10**9}, sharing, mirrors)
     assert ("about 504 GB of each disk, and gpu-1 has 400" in capsys.readouterr().err) is warns
+
+
+def test_what_the_trainer_writes_after_the_shards_is_its_own_until_the_next_step():
+    run, health, unfinished = record(), StepHealth(), set()
+
+    def prune():
+        checkpoints.prune(disks("a", "b"), run, health, unfinished)
+
+    save(3)
+    prune()
+    write_archive(Path("a/run/global_step_3/transfer_queue/queue.pt"))
+    health.read(Step(4, {}))
+    prune()
+    write_archive(theirs := Path("a/run/global_step_3/merged/model.pt"))
+    save(6, 9)
+    prune()
+    assert list(Path("a/run/global_step_3").rglob("*.pt")) == [theirs]
+
+
+def test_what_a_user_added_before_there_was_a_manifest_stays():
+    save(3, 6, 9)
+    write_archive(theirs := Path("a/run/global_step_3/merged/model.pt"))
+    os.utime(theirs, (theirs.stat().st_mtime + 3600,) * 2)
+    checkpoints.prune(disks("a", "b"), record(), StepHealth(), set())
+    assert list(Path("a/run/global_step_3").rglob("*.pt")) == [theirs]
+
+
+def test_a_megatron_checkpoint_needs_no_tracker_once_it_was_seen_complete():
+    for file in ("actor/dist_ckpt/__0_0.distcp", "data.pt"):
+        for host in "ab":
+            write_archive(Path(host, "run/global_step_3", file))
+    Path("a/run/latest_checkpointed_iteration.txt").write_text("3")
+    run = record()
+    checkpoints.prune(disks("a", "b"), run, StepHealth(), set())
+    assert resume_point.choose(disks("b", "c"), run).step == 3

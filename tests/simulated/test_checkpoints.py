@@ -200,3 +200,44 @@ def test_another_machines_run_of_this_name_is_refused_before_its_first_save(worl
     folder.mkdir(parents=True)
     (folder / ".clusterctl-owner").write_text("another machine")
     assert "holds another run's files" in world.clusterctl(*job(), expect=2).err
+
+
+def test_a_spare_with_another_runs_checkpoint_of_this_name_is_not_taken(world):
+    pause_after_step_4(world)
+    world.wait_until("a", mirrored_step=3)
+    save_checkpoint([world.hosts["gpu-3"]] * 2, "/checkpoints/a", step=9, weights=-1)
+    lose(world, "gpu-2")
+    world.until(lambda: "on gpu-3 holds another run's files" in story(world))
+    world.hosts["gpu-2"].cut_off = False
+    assert finished(world, repeated=[4])["hosts"] == ["gpu-1", "gpu-2"]
+    assert held(world, "gpu-3") == [9]
+
+
+def test_a_checkpoint_that_the_user_has_moved_to_other_hosts_is_resumed(world):
+    pause_after_step_4(world, "--nodes=1", "--keep-checkpoints=0")
+    world.clusterctl("stop")
+    shutil.copytree(*(world.hosts[name].path("/checkpoints/a") for name in ("gpu-1", "gpu-3")))
+    world.clusterctl("resume", "--exclude=gpu-1", "--detach")
+    assert finished(world, repeated=[4])["hosts"] == ["gpu-3"]
+
+
+def test_a_damaged_base_model_is_not_blamed_on_the_checkpoint(world):
+    frame = "  File 'modeling_utils.py', line 9, in from_pretrained\n"
+    damaged = frame + "SafetensorError: Error while deserializing header: header too large"
+    world.script.crashes = [(5, CRASH), (4, damaged)]
+    world.clusterctl(*job())
+    assert "checkpoint-corrupt" in story(world)
+    assert [each.loaded for each in trainers(world)] == [0, 3, 3]
+
+
+def test_a_step_that_was_named_by_mistake_does_not_stick(world):
+    world.script.pause_at = 8
+    world.clusterctl(*job("--detach"))
+    world.wait_until("a", step=7)
+    world.clusterctl("ray", "down", "--force")
+    mistake = world.start("resume", "--from-step=3")
+    world.wait_until("a", state="recovering")
+    world.clusterctl("stop")
+    world.finish(mistake, expect=1)
+    world.clusterctl("resume", "--detach")
+    finished(world, repeated=[7])

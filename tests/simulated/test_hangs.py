@@ -43,8 +43,9 @@ def test_an_exception_that_leaves_the_job_hanging_is_acted_on_at_once(world):
         [(500, f"step:{100 * n} - perf/time_per_step:5") for n in (1, 2, 3)],
         [(60, f"step:{n} - perf/time_per_step:60") for n in (1, 2, 3, 4, 5, 6, 7) * 2],
         [(5, "step:1 - a:1"), (5, "step:2 - a:1"), *[(60, "evaluating")] * 10],
+        [(5, VLLM_DIED), (100, "uploading")],
     ],
-    ids=["every hundredth step", "a counter for each epoch", "a long evaluation"],
+    ids=["every hundredth step", "a counter for each epoch", "a long evaluation", "vLLM shut down"],
 )
 def test_a_command_keeps_its_own_pace(world, lines):
     world.script.command_lines = lines
@@ -115,3 +116,19 @@ def test_stop_needs_no_room_on_this_disk(world):
     world.control.disk_is_full = False
     world.until(lambda: not world.containers())
     assert world.record("a")["state"] == "stopped"
+
+
+def test_a_log_that_fails_now_and_then_hides_no_hang(world):
+    pause_after_step_4(world, "--step-timeout=60", "--startup-timeout=100")
+    for _ in range(4):
+        world.script.log_is_unreadable = True
+        world.clock.sleep(10)
+        world.script.log_is_unreadable = False
+        world.clock.sleep(30)
+    assert "the trainer hangs" in story(world)
+
+
+def test_a_log_that_stays_unreadable_is_reported(world):
+    pause_after_step_4(world, "--startup-timeout=100")
+    world.script.log_is_unreadable = True
+    world.until(lambda: "a hang would go unnoticed" in story(world), 150)

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from tests.fake.jobs import save_checkpoint
 from tests.simulated.conftest import job, story, trainers
 
 pytestmark = pytest.mark.usefixtures("coarse_clock")
@@ -75,3 +76,20 @@ def test_an_unknown_kind_of_warning_is_refused(cli):
 def test_a_trainer_that_ends_short_has_failed(world, last, said):
     world.script.ends_after = last
     assert said in world.clusterctl(*job("--json"), expect=1).json["reason"]
+
+
+def test_a_last_checkpoint_that_follows_nan_is_no_success(world):
+    world.script.divergences, world.script.pause_at = [8], 9
+    world.clusterctl(*job("--detach"))
+    world.wait_until("a", step=8)
+    # As when verl saves, and then dies in the validation that comes before the step's line.
+    save_checkpoint(trainers(world)[0].hosts, "/checkpoints/a", step=9, weights=math.nan)
+    trainers(world)[0].crash("KeyError: 'a crash'")
+    world.script.pause_at = None
+    assert world.clusterctl("status", "-f", "--json").json["reward"] == 1
+    assert trainers(world)[-1].loaded == 6
+
+
+def test_a_run_that_only_validates_needs_no_step(world):
+    world.script.ends_after = 0
+    assert world.clusterctl(*job("trainer.val_only=True", "--json")).json["state"] == "succeeded"

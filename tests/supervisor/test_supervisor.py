@@ -234,3 +234,20 @@ def test_a_stop_records_the_steps_that_came_after_the_request():
         "stopped",
         9,
     )
+
+
+def test_after_going_back_the_abandoned_steps_count_no_more():
+    def rollouts(first, last, loss):
+        lines = "step {0}: {{'train/loss': {1}}}\nperf {0}: {{'perf/step_time': 1}}\n"
+        return "".join(
+            f"rollout {n}: {{'a': 1}}\n" + lines.format(n, loss) for n in range(first, last)
+        )
+
+    # slime prints this line long before the rollout is trained.
+    early = "perf 3: {'perf/rollout_time': 1}\n"
+    diverged = rollouts(0, 3, 1) + rollouts(3, 8, "nan")
+    cluster = Cluster((diverged, ["running"], 3), (early, ["stopped"], 3))
+    run = new_run("a", framework="slime", state="preparing", cluster_id="c", prepared_on="c")
+    Supervisor(run, cluster).supervise()
+    assert [each.fault for each in run.read().status.history] == ["crash", None]
+    assert run.read().status.state == "stopped"

@@ -9,6 +9,7 @@ FRAMEWORK = Framework(
     step_reader=step_lines.step_reader,
     find_checkpoints=verl.find_checkpoints,
     node_module="verl",
+    only_validates=checkpoints.only_validates,
     given_step=checkpoints.given_step,
     resume_command=checkpoints.resume_command,
     read_total_steps=step_lines.read_total_steps,

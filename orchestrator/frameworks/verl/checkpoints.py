@@ -13,6 +13,11 @@ def given_step(command: Sequence[str]) -> int | None:
     return int(step[1]) if step and is_used else None
 
 
+def only_validates(command: Sequence[str]) -> bool:
+    values = {each.key: str(each) for each in parse_overrides(command[3:])}
+    return values.get("trainer.val_only", "").lower().endswith("=true")
+
+
 def resume_command(command: Sequence[str], path: str) -> list[str]:
     """verl's own `auto` starts from step 0 when its driver lands on a host without the tracker."""
     resume = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Callable, List, Mapping, Sequence
 
@@ -11,6 +12,7 @@ from ..trainers.folders import STATE_FILE, merged_folders, missing_files
 from ..trainers.records import Checkpoint
 
 Finder = Callable[[Sequence[Listing]], List[Checkpoint]]
+_SAME_SAVE_SECONDS = 600
 
 
 class Holdings:
@@ -57,9 +59,9 @@ class Holdings:
         manifest = self.manifest(checkpoint.folder)
         return manifest.healthy if manifest else None
 
-    def holders(self, checkpoint: Checkpoint) -> dict[str, list[str]]:
+    def holders(self, checkpoint: Checkpoint, listed_only: bool = True) -> dict[str, list[str]]:
         """The trainer's files, by path from the run's folder, and the hosts that have each."""
-        manifest = self.manifest(checkpoint.folder)
+        manifest = self.manifest(checkpoint.folder) if listed_only else None
         found: dict[str, list[str]] = {}
         for host, listing in self.listings.items():
             for file, whole in listing.folders.get(checkpoint.folder, {}).items():
@@ -70,6 +72,14 @@ class Holdings:
                 if listing.folders.get(folder, {}).get(file):
                     found.setdefault(path, []).append(host)
         return found
+
+    def added_later(self, folder: str) -> set[str]:
+        """The files that are much newer than the checkpoint's training state, and so a user's."""
+        times = [
+            pair for own in self.listings.values() for pair in own.times.get(folder, {}).items()
+        ]
+        saved = max((time for file, time in times if STATE_FILE.search(file)), default=math.inf)
+        return {file for file, time in times if time > saved + _SAME_SAVE_SECONDS}
 
     def size(self, host: str, path: str) -> int:
         folder, _, file = path.partition("/")

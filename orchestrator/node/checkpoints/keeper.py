@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Mapping, Protocol, Sequence
 
 from ..host import checkpoint_files
@@ -37,6 +37,8 @@ class Keeper:
     find: Finder
     keep: int
     health: StepHealth
+    # The folders to which the trainer may still add files, as verl and VeOmni do after the shards.
+    unfinished: set[str] = field(default_factory=set)
 
     def look(self) -> Holdings:
         listings = self.disks.call(
@@ -58,11 +60,17 @@ class Keeper:
 
     def _write_manifest(self, held: Holdings, checkpoint: Checkpoint) -> bool:
         folder = checkpoint.folder
-        writers = {
-            path.partition("/")[2]: hosts
-            for path, hosts in held.holders(replace(checkpoint, files_outside=())).items()
-        }
-        manifest = held.manifest(folder) or Manifest(writers)
+        manifest = held.manifest(folder)
+        if manifest is None or folder in self.unfinished:
+            found = held.holders(replace(checkpoint, files_outside=()), listed_only=False)
+            theirs = held.added_later(folder) if manifest is None else set()
+            files = ((path.partition("/")[2], hosts) for path, hosts in found.items())
+            writers = {file: hosts for file, hosts in files if file not in theirs}
+            manifest = manifest or Manifest({})
+            manifest = replace(manifest, writers={**writers, **manifest.writers})
+            self.unfinished.add(folder)
+            if theirs or self.health.has_finished_saving(checkpoint.step):
+                self.unfinished.remove(folder)
         text = str(self.health.completing(manifest, checkpoint.step))
         stale = [host for host, own in held.listings.items() if own.manifests.get(folder) != text]
         file = (f"{folder}/{checkpoint_files.MANIFEST}", base64.b64encode(text.encode()).decode())

@@ -15,7 +15,7 @@ class StepHealth:
 
     def __init__(self) -> None:
         self._first: int | None = None
-        self._last = -1
+        self._last = self._last_saved = -1
         # Each step at which the metrics turned non-finite, or finite again.
         self._turns: dict[int, bool] = {}
         self._is_finite = True
@@ -32,8 +32,13 @@ class StepHealth:
             # A step can have several lines, and one bad line decides.
             if self._turns.get(step.number) is not False and is_finite != self._is_finite:
                 self._turns[step.number] = self._is_finite = is_finite
+        if step.saving_seconds is not None:
+            self._last_saved = step.number
         if not step.partial:
             self._last = step.number
+
+    def has_finished_saving(self, step: int) -> bool:
+        return step <= self._last_saved or step < self._last
 
     def completing(self, manifest: Manifest, step: int) -> Manifest:
         healthy = manifest.healthy

@@ -27,7 +27,8 @@ class Listing:
     folders: dict[str, dict[str, bool]] = field(default_factory=dict)
     # The small text files beside the folders, by which trainers track their newest checkpoint.
     trackers: dict[str, str] = field(default_factory=dict)
-    # By folder and path: each file's size, and the least that a checkpoint's metadata asks for.
+    # By folder and path: a file's time and size, and the least size that metadata asks for.
+    times: dict[str, dict[str, float]] = field(default_factory=dict)
     sizes: dict[str, dict[str, int]] = field(default_factory=dict)
     needed_sizes: dict[str, dict[str, int]] = field(default_factory=dict)
     # By folder: the text of its manifest, and an error that kept a part of it from being read.
@@ -93,7 +94,8 @@ def _noting_errors(listing: Listing, folder: Path) -> Iterator[None]:
 
 
 def _list_folder(listing: Listing, folder: Path) -> None:
-    listing.folders[folder.name], listing.sizes[folder.name] = {}, {}
+    for part in (listing.folders, listing.times, listing.sizes):
+        part[folder.name] = {}
     with _noting_errors(listing, folder):
         for file in _files_in(folder):
             with _noting_errors(listing, folder):
@@ -107,8 +109,10 @@ def _list_file(listing: Listing, folder: Path, file: Path) -> None:
     if file.name.startswith(OWN_PREFIX):
         return
     listing.folders[folder.name][str(path)] = False
-    size = listing.sizes[folder.name][str(path)] = file.stat().st_size
-    whole = is_whole(file, size)
+    stat = file.stat()
+    listing.times[folder.name][str(path)] = stat.st_mtime
+    listing.sizes[folder.name][str(path)] = stat.st_size
+    whole = is_whole(file, stat.st_size)
     if whole and file.name == DCP_METADATA:
         named = {str(path.parent / name): least for name, least in shards_named_by(file).items()}
         listing.needed_sizes.setdefault(folder.name, {}).update(named)
@@ -127,7 +131,8 @@ def claim(run_folder: str, subfolder: str, owner: str) -> str:
     """Makes the folder, so that its absence means something. Returns its mount point."""
     folder = Path(run_folder, subfolder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    Path(run_folder, _OWNER).write_text(owner)
+    for each in (Path(run_folder), folder):
+        (each / _OWNER).write_text(owner)
     return str(next(each for each in (folder, *folder.parents) if os.path.ismount(each)))
 
 

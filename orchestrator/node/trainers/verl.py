@@ -19,10 +19,15 @@ _TRACKER = "latest_checkpointed_iteration.txt"
 def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
     trackers = (listing.trackers.get(_TRACKER, "") for listing in listings)
     tracked = max((int(text) for text in trackers if re.fullmatch("[0-9]+", text)), default=0)
-    return [_checkpoint(*each, tracked) for each in numbered_folders(listings, "global_step_")]
+    # Only the driver's host has the tracker, and a manifest shows that it once vouched for a step.
+    noted = {folder for listing in listings for folder in listing.manifests}
+    return [
+        _checkpoint(step, folder, files, is_tracked=step <= tracked or folder in noted)
+        for step, folder, files in numbered_folders(listings, "global_step_")
+    ]
 
 
-def _checkpoint(step: int, folder: str, files: Files, tracked: int) -> Checkpoint:
+def _checkpoint(step: int, folder: str, files: Files, is_tracked: bool) -> Checkpoint:
     shards = {match.groups() for file in files if (match := _SHARD.fullmatch(file))}
     sizes = {int(size) for _, _, size in shards}
     world_size = max(sizes, default=None)
@@ -36,7 +41,7 @@ def _checkpoint(step: int, folder: str, files: Files, tracked: int) -> Checkpoin
     if (
         not flaw
         and not shards
-        and (tracked < step or not any(file.startswith("actor/") for file in files))
+        and (not is_tracked or not any(file.startswith("actor/") for file in files))
     ):
         # Megatron's layout names no ranks, so verl's own word for it has to do.
         flaw = "verl has not recorded it as saved"
