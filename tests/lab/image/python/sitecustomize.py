@@ -1,9 +1,11 @@
 """Changes a few modules of the test hosts' "image" as they are imported."""
 
+import contextlib
 import importlib.machinery
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 
 
@@ -41,10 +43,24 @@ def placed_driver(actor):
     actor.ActorClass._remote = start_there
 
 
+def paused_steps(trainer_base):
+    """verl waits before the step that a test has put in a file, as the scripted trainer does."""
+    step = trainer_base.PPOTrainer.step
+
+    def wait_and_step(self, *arguments, **options):
+        with contextlib.suppress(FileNotFoundError):
+            while Path("/opt/truth/pause").read_text().strip() == str(self.global_steps):
+                time.sleep(0.1)
+        return step(self, *arguments, **options)
+
+    trainer_base.PPOTrainer.step = wait_and_step
+
+
 PATCHES = {
     "ray._private.services": own_address,
     "ray.actor": placed_driver,
     "torch.distributed": rccl_log,
+    "verl.trainer.ppo.v1.trainer_base": paused_steps,
 }
 
 
