@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 3a39c90d48f1ad26
-# clusterctl-seal v1 a411122c2cc6fb4e
+  clusterctl_fit: 110e5af39f46d1ca
+# clusterctl-seal v1 435ccaf9e7b354d5

@@ -1,9 +1,11 @@
+import functools
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
 
 from orchestrator.cli.main import run
@@ -21,6 +23,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+# Typer builds every command anew at each call, which takes longer than most tests do.
+typer.main.get_command = functools.cache(typer.main.get_command)
 
 LONGEST_FIRST = (
     "test_recovery.py",

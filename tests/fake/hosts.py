@@ -118,8 +118,8 @@ class Host:
 
     def _call(self, script, is_root):
         """The script's last line names a function of `node/` and its arguments."""
-        call = script.decode().rpartition("\n")[2].removeprefix("run")
-        _, module, function, arguments = ast.literal_eval(call)
+        after_sources = script.decode().rpartition("}, 'host.")[2]
+        module, function, arguments = ast.literal_eval(f"('{after_sources}")
         if "checkpoint" in module:
             assert is_root, "containers write checkpoints as root"
             try:

@@ -32,7 +32,8 @@ def _remembering(read):
 
     def remembered(run):
         try:
-            data = (run.folder / "run.json").read_bytes()
+            with open(f"{run.folder}/run.json", "rb", buffering=0) as file:  # noqa: PTH123
+                data = file.read()
         except OSError:
             return read(run)
         if known.get(run.name, [None])[0] != data:
@@ -143,11 +144,24 @@ class World:
 
 
 @contextlib.contextmanager
+def _on_one_core():
+    """Only one thread runs at a time, and waking the next on another core is slow."""
+    cores = sorted(os.sched_getaffinity(0))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}")[2:])
+    os.sched_setaffinity(0, [cores[worker % len(cores)]])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@contextlib.contextmanager
 def open_world(folder, monkeypatch, gpus=2, hosts=3):
     folder.mkdir()
     world = World(folder, gpus, hosts)
     world.install(monkeypatch)
-    try:
-        yield world
-    finally:
-        world.close()
+    with _on_one_core():
+        try:
+            yield world
+        finally:
+            world.close()

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
-from orchestrator.frameworks.common.step_lines import read_step
 
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.verl import batches
@@ -14,6 +13,7 @@ from orchestrator.frameworks.verl.overrides import known_keys, parse_overrides, 
 from orchestrator.frameworks.verl.releases import RELEASES
 from orchestrator.models.recipe import load_recipe
 from orchestrator.node.prepare.verl import compose
+from orchestrator.node.trainers.step_lines import read_step
 from orchestrator.runs.progress import Progress
 from tests.parsers.verl_keys import keys_of
 

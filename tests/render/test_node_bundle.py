@@ -26,7 +26,7 @@ def shipped(cli, task, *words):
 
 def test_each_task_ships_only_the_programs_that_it_may_run(cli):
     lora, ppo = ["submit", "lora-qwen35-mi100"], ["submit", "ppo-gsm8k"]
-    for_any_job = {"host", "image_check", "prepare", "ray", "rccl"}
+    for_any_job = {"checkpoints", "host", "image_check", "prepare", "ray", "rccl", "trainers"}
     assert shipped(cli, "amd-fleet-rccl", *lora) == {"host", "rccl"}
     assert shipped(cli, "amd-fleet-job", *lora) == for_any_job | {"spmd", "lora"}
     assert shipped(cli, "amd-fleet-ray", *ppo) == for_any_job

@@ -19,14 +19,9 @@ def world(tmp_path, monkeypatch):
     """A fleet of three hosts, each with its own disk."""
     write_scripted_inputs(Path.cwd())
     with open_world(tmp_path / "world", monkeypatch) as world:
+        world.clock.tick = 1
         world.clusterctl("fleet", "up", *world.hosts)
         yield world
-
-
-@pytest.fixture
-def coarse_clock(world):
-    """For cases in which no second counts, and which then take half as many turns."""
-    world.clock.tick = 1
 
 
 def job(*words, name="a"):

@@ -7,7 +7,6 @@ import pytest
 from tests.fake.jobs import checkpoint_files, save_checkpoint
 from tests.simulated.conftest import SHARED, finished, job, pause_after_step_4, story, trainers
 
-pytestmark = pytest.mark.usefixtures("coarse_clock")
 CHECK, RAY = "amd-fleet-rccl", "amd-fleet-ray"
 CRASH = "KeyError: 'a crash'"
 
@@ -97,7 +96,7 @@ def test_with_no_supervisor_and_the_drivers_host_lost_the_run_waits(world):
 
 
 def test_a_host_with_a_newer_checkpoint_is_waited_for_as_long_as_that_is_worth(world):
-    world.script.step_seconds, world.script.pause_at = 40, 8
+    world.script.step_seconds, world.script.pause_at, world.clock.tick = 40, 8, 5
     world.clusterctl(*job("--detach"))
     world.wait_until("a", mirrored_step=3)
     world.script.copies_stall = True

@@ -151,7 +151,7 @@ def test_a_job_that_the_user_starts_during_the_pull_keeps_its_cluster(world, mon
 
 
 def test_ray_up_takes_no_host_from_a_run_that_waits_for_one(world):
-    pause_after_step_4(world)
+    pause_after_step_4(world, "--no-mirror")
     world.hosts["gpu-2"].cut_off = True
     world.until(lambda: "waiting for the hosts" in story(world))
     refused = world.clusterctl("ray", "up", "--nodes=1", "--exclude=gpu-2", expect=2)

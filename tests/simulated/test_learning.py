@@ -7,7 +7,6 @@ import pytest
 from tests.fake.jobs import save_checkpoint
 from tests.simulated.conftest import job, story, trainers
 
-pytestmark = pytest.mark.usefixtures("coarse_clock")
 HOOK = "--on-finish=http://127.0.0.1:9/hook"
 LONGER = "trainer.total_training_steps=15"
 

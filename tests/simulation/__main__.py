@@ -4,7 +4,6 @@ import argparse
 import collections
 import gc
 import multiprocessing
-import os
 import sys
 import traceback
 
@@ -20,10 +19,7 @@ def outcome(seed):
         return "BROKEN"
 
 
-def stay_on_one_core():
-    """Only one thread runs at a time, and waking it on another core is slow."""
-    cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
+def collect_garbage_seldom():
     gc.freeze()
     gc.set_threshold(100_000)
 
@@ -35,7 +31,7 @@ def main():
     parser.add_argument("--processes", type=int)
     options = parser.parse_args()
     counts = collections.Counter()
-    with multiprocessing.Pool(options.processes, stay_on_one_core) as pool:
+    with multiprocessing.Pool(options.processes, collect_garbage_seldom) as pool:
         for each in pool.imap(outcome, range(options.first, options.first + options.count), 5):
             counts[each] += 1
             if counts.total() % 500 == 0 or counts.total() == options.count:
