@@ -31,10 +31,9 @@ def _probed(name, address, gpus, port_down):
 
 
 def is_whole(world, file, size):
-    for host in world.hosts.values():
-        if host.failing_reads and f"/hosts/{host.name}/" in str(file):
-            host.failing_reads -= 1
-            raise OSError(errno.ESTALE, "Stale file handle", str(file))
+    if world.reading_host.failing_reads:
+        world.reading_host.failing_reads -= 1
+        raise OSError(errno.ESTALE, "Stale file handle", str(file))
     return shard_files.is_whole(file, size)
 
 
@@ -65,6 +64,7 @@ class Host:
 
     def on_disk(self, function, folder, *arguments):
         self.world.clock.wait(lambda: not self.disk_stalls)
+        self.world.reading_host = self
         answer = function(str(self.path(folder)), *arguments)
         mount_point = "/" if self.unmounted else "/" + folder.split("/")[1]
         if function is checkpoint_files.list_checkpoints:

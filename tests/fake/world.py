@@ -56,6 +56,7 @@ class World:
         self.jobs, self.tunnels, self.missing_images = [], {}, set()
         # Of jobs' logs.
         self.bytes_read = 0
+        self.reading_host = self.hosts["gpu-1"]
         # It is told of each trainer's start, saves and end.
         self.observer, self.copies_under_way = None, 0
         self.webhook_status, self.posted = 204, []

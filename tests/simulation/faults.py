@@ -114,12 +114,15 @@ def reboot_without_its_disk(run):
 
 
 def read_errors_at_a_crash(run):
+    run.clock.wait(lambda: run.saves, 100)
     crash(run)
     run.had_read_errors = True
-    host = run.choice(*run.hosts())
-    host.failing_reads = 10**6
+    hosts, count = run.hosts()[: run.choice(1, 3)], run.choice(1, 5, 10**6)
+    for host in hosts:
+        host.failing_reads = count
     run.clock.sleep(run.choice(15, 60))
-    host.failing_reads = 0
+    for host in hosts:
+        host.failing_reads = 0
 
 
 def corrupt_checkpoint(run):
