@@ -44,16 +44,17 @@ def taking_a_read_error_for_damage(patch):
 
 
 @pytest.mark.parametrize(
-    ("put_back", "noticed"),
+    ("put_back", "first", "noticed"),
     [
-        (trusting_the_record, "a start from step 0 after progress"),
-        (keeping_partial_saves, "a partial save fills the disk"),
-        (never_widening, "a healthy job was killed"),
-        (taking_a_read_error_for_damage, "could be resumed|needless failure"),
+        (trusting_the_record, 31, "a start from step 0 after progress"),
+        (keeping_partial_saves, 2, "a partial save fills the disk"),
+        (never_widening, 3, "a healthy job was killed"),
+        (taking_a_read_error_for_damage, 9, "could be resumed|needless failure"),
     ],
 )
-def test_a_fault_that_is_put_back_breaks_an_invariant(monkeypatch, put_back, noticed):
+def test_a_fault_that_is_put_back_breaks_an_invariant(monkeypatch, put_back, first, noticed):
+    """`first` is a seed that shows it, which only shortens the search."""
     put_back(monkeypatch)
     with pytest.raises(AssertionError, match=rf"seed \d+: .*({noticed})"):
-        for seed in SEEDS:
+        for seed in SEEDS[first:]:
             play(seed)
