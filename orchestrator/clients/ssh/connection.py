@@ -22,6 +22,7 @@ from orchestrator.util.parallel import Failures, try_each
 
 _STEP_SECONDS = 8
 LOGIN_SECONDS = 11
+_BLOCK_BYTES = 2**22
 
 # paramiko logs a traceback for failures that are also raised.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -60,6 +61,14 @@ def _closing_after(seconds: float, channel: paramiko.Channel) -> Iterator[None]:
             raise TimeoutError
 
 
+def _read_output(channel: paramiko.Channel, take_line: Callable[[bytes], bool] | None) -> bytes:
+    if take_line is None:
+        # paramiko's file takes 8 KB at a time, and moves all the rest of its buffer each time.
+        return b"".join(iter(lambda: channel.recv(_BLOCK_BYTES), b""))
+    lines = cast(Iterable[bytes], channel.makefile("rb"))
+    return b"".join(line for line in lines if not take_line(line))
+
+
 class Connection:
     def __init__(self, transport: paramiko.Transport, login: Login) -> None:
         self._transport = transport
@@ -71,7 +80,7 @@ class Connection:
         *argv: str,
         feed: Callable[[IO[bytes]], object] | None = None,
         timeout: float = 40,
-        take_line: Callable[[bytes], bool] = lambda _: False,
+        take_line: Callable[[bytes], bool] | None = None,
     ) -> Output:
         """`feed` writes the command's standard input, and `timeout` limits a silence.
 
@@ -86,8 +95,7 @@ class Connection:
                 with contextlib.suppress(OSError), channel.makefile_stdin("wb") as stdin:
                     if feed:
                         feed(cast(IO[bytes], stdin))
-                lines = cast(Iterable[bytes], channel.makefile("rb"))
-                stdout = b"".join(line for line in lines if not take_line(line))
+                stdout = _read_output(channel, take_line)
                 stderr = channel.makefile_stderr("rb").read()
                 with _closing_after(timeout, channel):
                     status = channel.recv_exit_status()
