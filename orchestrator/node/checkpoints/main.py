@@ -119,6 +119,7 @@ def main(action: str, *arguments: str) -> None:
     state = STATE / "keepers" / hashlib.sha256(arguments[0].encode()).hexdigest()
     state.mkdir(parents=True, exist_ok=True)
     if action == "keep":
+        os.nice(10)  # reading a noisy log takes a whole core, and the trainer comes first
         settings = _stored_settings(state)
         Service(settings, ThisContainer(settings, state)).run()
         return
