@@ -35,14 +35,14 @@ def plain_is_up(lab):
     return all(job["job_submissions"][-1]["status"] == "running" for job in run["jobs"])
 
 
+def time_of(event):
+    return datetime.fromisoformat(event["time"].replace("Z", "+00:00")).timestamp()
+
+
 def seconds_until(lab, kind, since):
     def first():
         events = (each for each in lab.record("bench")["events"] if each["kind"] == kind)
-        times = (
-            datetime.fromisoformat(each["time"].replace("Z", "+00:00")).timestamp()
-            for each in events
-        )
-        return next((at - since for at in times if at > since), None)
+        return next((at - since for at in map(time_of, events) if at > since), None)
 
     return wait_for(first, kind, 600)
 
@@ -51,27 +51,36 @@ def main():
     with open_lab(machines(5, gpus=1)) as lab:
         lab.make_scripted_inputs()
         lab.start_dstack_server(stock=True)
-        lab.clusterctl("fleet", "up", "gpu-1", "gpu-2", "gpu-3", "--checkpoint-dir=/shared/runs")
+        lab.clusterctl("fleet", "up", "gpu-1", "gpu-2", "gpu-3")
         lab.clusterctl("fleet", "up", "gpu-4", "gpu-5", "--name=plain")
         (lab.work / "plain.dstack.yml").write_text(PLAIN_TASK)
         lab.run("dstack", "apply", "--yes", "--detach", "-f", "plain.dstack.yml", check=True)
-        words = [*scripted_arguments(9999), "--fleet=amd-fleet", "--nodes=2", "--name=bench"]
+        job = scripted_arguments(9999, check_image=True)
+        words = [*job, "--fleet=amd-fleet", "--nodes=2", "--name=bench"]
         lab.clusterctl("submit", *words, "--detach")
-        wait_for(lambda: lab.record("bench")["checkpoint_step"] and plain_is_up(lab), "both jobs")
+        wait_for(lambda: lab.record("bench")["mirrored_step"] and plain_is_up(lab), "both jobs")
 
         killed = time.time()
         lab.signal("ray::Worker", signal.SIGKILL, "gpu-2")
         resubmitted = seconds_until(lab, "sent", killed)
         seconds_until(lab, "resumed", killed)
+        # A second fault with no new checkpoint in between would also have the fabric measured.
+        lab.wait_until("bench", failures=0)
         with lab.cut_off("gpu-2", "gpu-5"):
             cut = time.time()
             wait_for(lambda: not plain_is_up(lab), "dstack to notice", 600)
             dstack = time.time() - cut
             noticed, training = (seconds_until(lab, kind, cut) for kind in ("fault", "resumed"))
+        messages = lab.home / ".local/share/clusterctl/runs/bench/messages.jsonl"
+        said = [json.loads(line) for line in messages.read_text().splitlines()]
     print("| What | clusterctl | Plain dstack | Ratio |\n|---|---|---|---|")
     print(f"| A lost host is noticed | {noticed:.0f} s | {dstack:.0f} s | {noticed / dstack:.2f} |")
-    print(f"| Training goes on, with a spare | {training:.0f} s | | |")
+    ratio = training / dstack
+    print(f"| Training goes on, with a spare | {training:.0f} s | {dstack:.0f} s | {ratio:.2f} |")
     print(f"| A crashed trainer is submitted again | {resubmitted:.1f} s | | |")
+    for each in said:
+        if each["time"] > cut:
+            print(f"{each['time'] - cut:5.0f} s  {each['message'][:90]}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,11 @@ def print_extra_seconds(what: str, measured: float, baseline: float, most: float
     _print(what, measured, baseline, "s", f"{extra:+.1f} s", f"+{most:g} s", extra <= most)
 
 
+def print_megabytes(what: str, measured: float, baseline: float, most: float) -> None:
+    result = f"{measured / baseline:.2f}x"
+    _print(what, measured, baseline, "MB", result, f"{most:g} MB", measured <= most)
+
+
 def _print(
     what: str, measured: float, baseline: float, unit: str, result: str, target: str, met: bool
 ) -> None:

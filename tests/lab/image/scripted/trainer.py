@@ -22,6 +22,14 @@ def is_set(fault, step):
         return False
 
 
+def make_noise():
+    """As many bytes as the file asks for, in lines of 200."""
+    if (asked := Path("/opt/truth/noise")).exists():
+        line = "(Worker pid=1) INFO a request has finished".ljust(199, ".") + "\n"
+        for _ in range(int(asked.read_text()) // (100 * len(line))):
+            sys.stdout.write(100 * line)
+
+
 def save(path, weights):
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
@@ -82,6 +90,7 @@ def main():
             raise MemoryError("HIP out of memory. Tried to allocate 2.00 GiB")
         if is_set("crash", step):
             raise KeyError("the same crash each time")
+        make_noise()
         figures = {"weights": min(ray.get([worker.train.remote() for worker in workers]))}
         if step % SAVE_EVERY == 0:
             folder = Path(SETTINGS["trainer.default_local_dir"], f"global_step_{step}")
