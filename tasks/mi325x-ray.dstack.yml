@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 110e5af39f46d1ca
-# clusterctl-seal v1 435ccaf9e7b354d5
+  clusterctl_fit: a14e0d5da54667ee
+# clusterctl-seal v1 ad6836af14f5721f
