@@ -1,8 +1,10 @@
 """clusterctl from Python. docs/api.md describes every name."""
 
 from orchestrator import __version__
+from orchestrator.api.comparisons import compare
 from orchestrator.api.fabric import check_history, plan_check, rccl_check
 from orchestrator.api.fleet import doctor, fleet_down, fleet_status, fleet_up, plan_fleet
+from orchestrator.api.housekeeping import rm, usage
 from orchestrator.api.lint import lint
 from orchestrator.api.logs import diagnose, read_metrics
 from orchestrator.api.plans import Plan, plan
@@ -21,6 +23,7 @@ __all__ = [
     "Unreachable",
     "__version__",
     "check_history",
+    "compare",
     "diagnose",
     "doctor",
     "fleet_down",
@@ -38,6 +41,8 @@ __all__ = [
     "ray_up",
     "rccl_check",
     "read_metrics",
+    "rm",
     "runs",
     "submit",
+    "usage",
 ]

@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: a14e0d5da54667ee
-# clusterctl-seal v1 ad6836af14f5721f
+  clusterctl_fit: bdbbbf563367f24e
+# clusterctl-seal v1 7f7209b02804b6e6

@@ -108,6 +108,16 @@ def fleet_down(fleet: str | None = None, *, force: bool = False) -> Fleet | None
     return found
 
 
+def commands_that_save(fleet: Fleet) -> dict[str, str]:
+    """By run, for those whose only copy is on the fleet's hosts."""
+    return {
+        each.name: f"clusterctl export {each.name}"
+        if each.status.has_unsaved_work
+        else f"clusterctl download {each.name}"
+        for each in command.unsaved_runs(fleet)
+    }
+
+
 def dstack_env(fleet: str | None) -> Mapping[str, str]:
     """The variables that point dstack's command line at the fleet's server."""
     return dstack_server.credentials_for(require_fleet(fleet).server).env

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -61,3 +61,11 @@ def select_metrics(steps: Sequence[Step], wanted: Sequence[str]) -> list[StepMet
         StepMetrics(own_number(step), {k: step.metrics[k] for k in shown if k in step.metrics})
         for step in steps
     ]
+
+
+def select_of_several(
+    runs: Mapping[str, Sequence[Step]], wanted: Sequence[str]
+) -> dict[str, list[StepMetrics]]:
+    """It is enough that one of the runs has a metric."""
+    rows = iter(select_metrics([step for own in runs.values() for step in own], wanted))
+    return {name: [next(rows) for _ in own] for name, own in runs.items()}

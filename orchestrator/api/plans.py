@@ -30,6 +30,8 @@ class SubmitOptions(PlacementOptions, PolicyOptions, total=False):
     rccl_image: str | None
     rccl_binary: str | None
     force: bool
+    # `from` is a keyword.
+    from_: str | Path | None
 
 
 @dataclass(frozen=True)
@@ -82,4 +84,5 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
         check_image=not options.get("skip_image_check"),
         local=options.get("local", False),
         force=options.get("force", False),
+        origin=arguments.location(options.get("from_")),
     )

@@ -11,10 +11,24 @@ from orchestrator.api import arguments
 from orchestrator.api.arguments import PolicyOptions, adopting, checked
 from orchestrator.api.logs import StepMetrics, select_metrics
 from orchestrator.api.plans import SubmitOptions, submission
-from orchestrator.commands import checkpoints, follow, metrics, resume, stacks, ui
+from orchestrator.commands import (
+    checkpoints,
+    download,
+    export,
+    follow,
+    metrics,
+    resume,
+    samples,
+    shell,
+    stacks,
+    ui,
+)
 from orchestrator.commands import submit as submit_command
 from orchestrator.commands.checkpoints import CheckpointInfo as CheckpointInfo
+from orchestrator.commands.download import Downloaded
+from orchestrator.commands.export import Exported
 from orchestrator.commands.follow import Follower
+from orchestrator.commands.samples import Sample
 from orchestrator.diagnosis.causes import Diagnosis
 from orchestrator.errors import BadInput, ClusterctlError
 from orchestrator.models.framework import Step
@@ -23,6 +37,7 @@ from orchestrator.models.run import RunRecord, RunSummary
 from orchestrator.models.stacks import Stacks
 from orchestrator.runs import diagnosis, supervisor_process
 from orchestrator.runs.progress import pieces_of_log
+from orchestrator.runs.stored_checkpoints import StepChoice
 from orchestrator.store.runs import RunStore, all_runs, find_run
 from orchestrator.supervisor import launch_error
 
@@ -73,6 +88,37 @@ class Run:
         """As the hosts have them now, oldest first."""
         return checkpoints.list_checkpoints(self.record())
 
+    @checked
+    def export(
+        self, output: Path | str | None = None, *, step: StepChoice = None, merge: bool = False
+    ) -> Exported:
+        """Writes a Hugging Face folder here, or at HOST:/PATH. `step` may be "best"."""
+        self.record()
+        return export.export(self._store, step, arguments.location(output), merge=merge)
+
+    @checked
+    def download(
+        self, output: Path | str | None = None, *, checkpoint: bool = False, step: StepChoice = None
+    ) -> Downloaded:
+        """Fetches what the trainer has written, and with `checkpoint` one for `from_`."""
+        if step is not None and not checkpoint:
+            raise BadInput("--step chooses a checkpoint", "give --checkpoint too")
+        self.record()
+        folder = Path(output or self.name).expanduser().resolve()
+        return download.download(self._store, folder, checkpoint=checkpoint, step=step)
+
+    @checked
+    def samples(self, step: int | None = None) -> list[Sample]:
+        """Some of a step's answers, from the best reward to the worst. Default: the last step."""
+        return samples.of_step(self.record(), step)
+
+    @checked
+    def shell_command(
+        self, command: Sequence[str] = (), *, host: str | None = None, terminal: bool = False
+    ) -> list[str]:
+        """What runs `command`, or a shell, in the run's container; for `subprocess.run`."""
+        return shell.command_for(self.record(), host, command, terminal=terminal)
+
     def diagnose(self) -> list[Diagnosis]:
         """The root cause first."""
         self.record()
@@ -102,16 +148,17 @@ class Run:
         *,
         nodes: int | None = None,
         from_step: int | None = None,
+        steps: int | None = None,
         exclude: Sequence[str] | None = None,
         **options: Unpack[PolicyOptions],
     ) -> None:
-        """Continues a failed or stopped run from its newest complete checkpoint."""
+        """Continues from the newest complete checkpoint; with `steps`, also after a success."""
         policy, url = arguments.policy(options), arguments.webhook_url(options)
         excluded = arguments.host_names(exclude)
         self.record()
         self._follower = Follower(self._store)
         self._follower.skip_old_logs()
-        resume.resume(self._store, nodes, excluded, policy, url, from_step)
+        resume.resume(self._store, nodes, excluded, policy, url, from_step, steps)
 
     # The rest serves the command line's display, and may change between releases.
 

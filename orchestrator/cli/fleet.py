@@ -79,13 +79,18 @@ def down(
     fleet_name: options.FleetName = None, force: options.EndJobs = False, json: options.Json = False
 ) -> None:
     """Stop all that clusterctl started. Checkpoints and caches stay on the hosts."""
-    from orchestrator.api.fleet import fleet_down
+    from orchestrator.api.fleet import commands_that_save, fleet_down
 
     fleet = fleet_down(fleet_name, force=force)
+    unsaved = commands_that_save(fleet) if fleet else {}
     if json:
-        print_json({"name": fleet and fleet.name, "state": "down"})
+        listed = [{"name": name, "command": command} for name, command in unsaved.items()]
+        print_json({"name": fleet and fleet.name, "state": "down", "unsaved": listed})
     elif fleet:
         print(f"{fleet.name} is down; its hosts keep {fleet.checkpoint_dir} and {fleet.cache_dir}")
+        if unsaved:
+            print("only the hosts have these runs' results; before you give them back:")
+            print("\n".join(f"  {command}" for command in unsaved.values()))
     else:
         print("there is no fleet")
 

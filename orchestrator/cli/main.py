@@ -7,9 +7,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from orchestrator import __version__
 from orchestrator.cli import (
@@ -17,11 +18,13 @@ from orchestrator.cli import (
     diagnose,
     doctor,
     fleet,
+    housekeeping,
     lint,
     metrics,
     ray,
     rccl_check,
     recipes,
+    results,
     runs,
     stacks,
     submit,
@@ -29,7 +32,24 @@ from orchestrator.cli import (
 from orchestrator.cli.output import ProgressHandler, print_json, print_problems
 from orchestrator.errors import BadInput, ClusterctlError
 
+_SECTIONS = {
+    "Hosts": ("fleet", "doctor", "rccl-check", "usage", "ray", "dstack"),
+    "Training": ("submit", "recipes", "runs", "status", "logs", "stop", "resume", "rm"),
+    "Results": ("export", "download", "samples", "metrics", "report", "checkpoints", "ui"),
+    "Troubleshooting": ("diagnose", "stacks", "shell", "lint"),
+}
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                rows = [(f"{n:11}", self.commands[n].get_short_help_str(120)) for n in names]
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_ByJob,
     help="From SSH access on AMD Instinct servers to a verified training run.\n\n\b\n"
     "  clusterctl fleet up gpu-1 gpu-2\n  clusterctl rccl-check\n  clusterctl submit ppo-gsm8k",
     rich_markup_mode=None,
@@ -55,6 +75,12 @@ for _command in (
     diagnose.diagnose,
     stacks.stacks,
     lint.lint,
+    results.export,
+    results.download,
+    results.samples,
+    housekeeping.shell,
+    housekeeping.usage,
+    housekeeping.rm,
 ):
     app.command()(_command)
 app.command(context_settings=_PASSES_WORDS_ON, add_help_option=False)(fleet.dstack)

@@ -76,6 +76,10 @@ RunName = Annotated[
     str | None,
     Argument(metavar="[RUN]", help="Default: the newest run.", autocompletion=completion.runs),
 ]
+RunNames = Annotated[
+    list[str] | None,
+    Argument(metavar="[RUN]...", help="Default: the newest run.", autocompletion=completion.runs),
+]
 RecipeName = Annotated[
     str,
     Argument(

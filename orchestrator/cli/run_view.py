@@ -63,7 +63,11 @@ def _details(record: "RunRecord") -> dict[str, str]:
         details["throughput"] = f"{progress.tokens_per_gpu_second:,.0f} tokens/s/GPU"
     if progress.seconds_left and not record.is_over:
         details["time left"] = format_duration(progress.seconds_left)
-    return details | {"restarts": _restarts(record), "checkpoints": _checkpoints(record)}
+    details |= {"restarts": _restarts(record), "checkpoints": _checkpoints(record)}
+    if record.spec.launch.outputs_dir and record.has_started:
+        where = "" if record.spec.is_local else f" (clusterctl download {record.name})"
+        details["outputs"] = f"{record.outputs_dir}{where}"
+    return details
 
 
 def _restarts(record: "RunRecord") -> str:
@@ -127,3 +131,5 @@ def print_run(
         print(f"next: clusterctl status {record.name} --follow, or clusterctl stop {record.name}")
     elif record.status.state != "succeeded" and record.status.checkpoint_step:
         print(f"next: clusterctl resume {record.name}")
+    elif record.status.has_unsaved_work:
+        print(f"next: clusterctl export {record.name}")

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = 128 + signal.SIGINT
-_WATCH_SECONDS = 5
+_WATCH_SECONDS, _SHOWN_SETTINGS = 5, 4
 
 
 def follow(run: "Run", as_json: bool, detach: bool = False) -> "RunRecord":
@@ -50,15 +51,33 @@ def _exit(record: "RunRecord") -> NoReturn:
 def runs(json: options.Json = False) -> None:
     """List the runs, newest first."""
     from orchestrator.api import runs as api
+    from orchestrator.api.comparisons import own_settings
 
-    found = api.runs()
+    found = {run: run.record() for run in api.runs()}
+    settings = own_settings(list(found.values()))
     if json:
-        print_json({"runs": [run_json(run, run.record()) for run in found]})
+        listed = [
+            run_json(r, record) | {"settings": settings[r.name]} for r, record in found.items()
+        ]
+        print_json({"runs": listed})
     elif not found:
         print("there are no runs yet; start one with: clusterctl submit ppo-gsm8k")
     else:
-        header = ("RUN", "STATE", "STEP", "REWARD", "WHERE", "STARTED")
-        print_table(header, [_row(run.record()) for run in found])
+        last = ["SETTINGS"] if any(settings.values()) else []
+        rows = [
+            [*_row(each), *(_settings(settings[each.name]) for _ in last)]
+            for each in found.values()
+        ]
+        print_table(["RUN", "STATE", "STEP", "REWARD", "WHERE", "STARTED", *last], rows)
+
+
+def _settings(own: Mapping[str, str | None]) -> str | None:
+    from orchestrator.api.comparisons import short_names
+
+    labels = short_names(list(own))
+    words = [f"{labels[name]}={value}" for name, value in own.items() if value is not None]
+    more = f" and {len(words) - _SHOWN_SETTINGS} more" if words[_SHOWN_SETTINGS:] else ""
+    return " ".join(words[:_SHOWN_SETTINGS]) + more or None
 
 
 def _row(record: "RunRecord") -> list[str | None]:

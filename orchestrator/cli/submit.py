@@ -30,6 +30,10 @@ def submit(
     image: options.Image = None,
     checkpoint_dir: options.CheckpointDir = None,
     name: Annotated[str | None, Option("--name", help="The run's name.")] = None,
+    origin: Annotated[
+        str | None,
+        Option("--from", metavar="RUN[:STEP]", help="Start from another run's checkpoint."),
+    ] = None,
     fleet: options.FleetName = None,
     nodes: options.Nodes = None,
     exclude: options.Exclude = None,
@@ -67,6 +71,7 @@ def submit(
 
     given: plans.SubmitOptions = {
         "name": name,
+        "from_": origin,
         "local": local,
         "model": model,
         "data": data,
@@ -128,6 +133,10 @@ def resume(
     from_step: Annotated[
         int | None, Option("--from-step", metavar="N", help="Go back to this step's checkpoint.")
     ] = None,
+    steps: Annotated[
+        int | None,
+        Option("--steps", metavar="N", help="Train on to this step, also after a success."),
+    ] = None,
     exclude: options.Exclude = None,
     retries: policy_options.Retries = None,
     startup_timeout: policy_options.StartupTimeout = None,
@@ -141,13 +150,14 @@ def resume(
     detach: policy_options.Detach = False,
     json: options.Json = False,
 ) -> None:
-    """Continue a failed or stopped run from its newest complete checkpoint."""
+    """Continue a run from its newest complete checkpoint."""
     from orchestrator.api.runs import to_resume
 
     run = to_resume(name)
     run.resume(
         nodes=nodes,
         from_step=from_step,
+        steps=steps,
         exclude=exclude,
         retries=retries,
         keep_checkpoints=keep_checkpoints,

@@ -1,18 +1,12 @@
 """`checkpoints`: what the hosts hold of a run now."""
 
-import contextlib
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.errors import Unreachable
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import RunRecord
 from orchestrator.node.checkpoints.holdings import Holdings
-from orchestrator.provision import inspection
-from orchestrator.runs import checkpoints
-from orchestrator.store.fleets import require_fleet
-from orchestrator.util import parallel
+from orchestrator.runs import checkpoints, machines, stored_checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -37,29 +31,13 @@ class CheckpointInfo:
 
 def list_checkpoints(record: RunRecord) -> list[CheckpointInfo]:
     """Oldest first."""
-    with _disks(record) as disks:
-        listings = checkpoints.listings_where_possible(disks, record)
-    unread = [host for host in record.cluster.hosts if host not in listings]
-    if disks and not listings:
-        raise Unreachable(f"cannot read {record.spec.checkpoint_dir}", "check that disk")
-    if unread:
-        log.warning("%s cannot be read, so what it holds is not shown", ", ".join(unread))
-    held = checkpoints.holdings_in(listings, record)
+    with machines.of_run(record) as hosts:
+        held = stored_checkpoints.holdings_on(hosts, record)
+    unread = [host for host in record.cluster.hosts if host not in held.listings]
+    if failed := [host for host in unread if host in hosts]:
+        log.warning("%s cannot be read, so what it holds is left out", ", ".join(failed))
     is_all_read = not unread or record.cluster.checkpoints_shared
     return [_info(each, held, record, is_all_read) for each in held.checkpoints]
-
-
-@contextlib.contextmanager
-def _disks(record: RunRecord) -> Iterator[checkpoints.Disks]:
-    if record.spec.is_local:
-        yield checkpoints.THIS_MACHINE
-        return
-    used = {host for attempt in record.status.history for host in attempt.hosts}
-    hosts = [host for host in require_fleet(record.spec.fleet).hosts if host.name in used]
-    with inspection.connected_where_possible(inspection.logins_of(hosts)) as (found, failures):
-        if not found:
-            parallel.raise_together(failures)
-        yield checkpoints.disks_of(found)
 
 
 def _info(

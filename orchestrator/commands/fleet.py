@@ -1,5 +1,6 @@
 """`fleet up`, `fleet status` and `fleet down`."""
 
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,7 @@ from orchestrator.models.cluster import (
     Host,
     Login,
 )
+from orchestrator.models.run import RunRecord, now
 from orchestrator.models.validation import host_path
 from orchestrator.provision import (
     clusters,
@@ -37,8 +39,9 @@ from orchestrator.provision import (
 from orchestrator.render.fleet import fleet_path, render_fleet
 from orchestrator.render.tasks import check_task_name, secret_name, training_task_names
 from orchestrator.runs import supervisor_process
-from orchestrator.store import fleets, generated
+from orchestrator.store import fleets, generated, run_hosts
 from orchestrator.store.embedded_server import server_log_file
+from orchestrator.store.runs import all_runs
 from orchestrator.util import parallel
 from orchestrator.util.polling import Wait
 from orchestrator.util.text import read_settings
@@ -145,7 +148,7 @@ def up(request: FleetRequest) -> Fleet:
         hosts, unread = inspection.survey(connections, cache_dir, checkpoint_dir)
         parallel.raise_together(unread)
         host_check.require_usable(
-            host_check.examine(connections, hosts, env), not request.skip_check
+            host_check.examine(connections, hosts, env), not request.skip_check, repeat=True
         )
         inspection.assign_addresses(hosts, request.inventory, _registered_addresses(earlier))
         inspection.require_open_network(connections, hosts)
@@ -167,6 +170,7 @@ def up(request: FleetRequest) -> Fleet:
             checkpoints_shared=shared,
             cache_dir=cache_dir,
             env=env,
+            created=earlier.created if earlier else now(),
         )
         dstack = dstack_server.connect(fleet.server)
         if keeps_source:
@@ -263,6 +267,12 @@ def down(fleet: Fleet | None, force: bool) -> None:
         dstack_server.stop_embedded()
 
 
+def unsaved_runs(fleet: Fleet) -> list[RunRecord]:
+    """Those whose last checkpoint is only on its hosts."""
+    own = (each for each in all_runs() if each.spec.fleet == fleet.name and each.has_started)
+    return [r for r in own if r.status.has_unsaved_work or not r.spec.launch.reports_steps]
+
+
 def _remove(fleet: Fleet, force: bool) -> None:
     clusters.end_runs(fleet, force)
     with fleets.fleet_lock(fleet.name):
@@ -281,6 +291,10 @@ def _remove(fleet: Fleet, force: bool) -> None:
         _wait_for_deletion(dstack, fleet.name)
         dstack.delete_secrets(secret_name(fleet.name, ""))
         _stop_agents(fleet.hosts)
+        for record in all_runs():
+            if record.spec.fleet == fleet.name and record.has_started:
+                with contextlib.suppress(BadInput):  # a damaged file must not block this
+                    run_hosts.remember(record, fleet)
         fleets.forget_fleet(fleet.name)
 
 

@@ -59,7 +59,9 @@ class Follower:
                 and self._shows_log
                 and not self._show_line
             ):
-                starting.report("the trainer is starting")
+                starting.report(
+                    "waiting for the first step: the trainer loads the model, and then trains"
+                )
             if not supervisor_process.is_orphan(record):
                 supervised_at, adoptions = wait.elapsed, 0
             elif wait.elapsed - supervised_at > _ADOPTION_SECONDS:

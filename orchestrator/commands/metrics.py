@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import IO
 
+from orchestrator.commands import samples
 from orchestrator.errors import ClusterctlError
 from orchestrator.frameworks import framework, framework_names
 from orchestrator.frameworks.common.metrics import read_steps, useful_seconds
@@ -75,4 +76,9 @@ def report(run: RunStore) -> tuple[str, dict[str, float]]:
     stacks = map(run.stacks_file, range(1, record.attempts + 1))
     files |= {path.name: read_text(path) for path in stacks if path.exists()}
     found = diagnosis.of_run(run) if record.status.state == "failed" else []
-    return report_page(record, steps, times, files, found), times
+    try:
+        answers = samples.of_first_and_last(record) if record.has_started else []
+    except ClusterctlError as error:
+        log.warning("the report has no samples: %s", error)
+        answers = []
+    return report_page(record, steps, times, files, found, answers), times

@@ -9,6 +9,8 @@ from typing import Any
 from orchestrator.clients.processes import end_process
 from orchestrator.commands import follow
 from orchestrator.errors import BadInput
+from orchestrator.frameworks import framework
+from orchestrator.models.framework import Launch
 from orchestrator.models.run import Rollback, RunRecord
 from orchestrator.planning import placement
 from orchestrator.provision import allocations, clusters, dstack_server, inspection, run_secrets
@@ -27,22 +29,25 @@ def resume(
     policy: Mapping[str, Any],
     on_finish: str | None,
     from_step: int | None,
+    steps: int | None,
 ) -> None:
     record = supervisor_process.current(run)
-    if not record.is_over and from_step is not None:
+    if not record.is_over and (from_step, steps) != (None, None):
         raise BadInput(f"{run.name} is still under way", f"clusterctl stop {run.name}, first")
     if not record.is_over:
         log.info("%s is still under way", run.name)
         return
-    if record.status.state == "succeeded":
-        raise BadInput(f"{run.name} has trained to its end", "submit a new run")
+    if record.status.state == "succeeded" and steps is None:
+        raise BadInput(f"{run.name} has trained to its end", "--steps N trains it further")
     if nodes not in (None, record.spec.nodes):
         each = record.spec.gpus_per_node
         reason = resume_point.changed_world_size(record.spec.nodes * each, (nodes or 0) * each)
         raise BadInput(reason, "leave out --nodes")
     if not record.has_started:
         raise BadInput(f"{run.name} never started, so it has no checkpoint", "submit it again")
-    record.spec = record.spec.model_copy(update={"exclude": [*record.spec.exclude, *exclude]})
+    launch = record.spec.launch if steps is None else _with_steps(record, steps)
+    changes = {"exclude": [*record.spec.exclude, *exclude], "launch": launch}
+    record.spec = record.spec.model_copy(update=changes)
     if from_step is not None:
         record.status.rollback = Rollback(
             at_most=from_step, reason="--from-step goes back past it", by_user=True
@@ -52,10 +57,25 @@ def resume(
         record.status.rollback = None
     with _disks(run, record) as disks:
         step = _choose(disks, record, from_step)
+        if steps is not None and steps <= (step or 0):
+            raise BadInput(
+                f"{run.name} continues from step {step}, and --steps {steps} is no further",
+                "--steps counts from the start of the run",
+            )
         if on_finish:
             write_whole(run.webhook_file, on_finish)
         _reopen(run, record, policy, step)
     supervisor_process.start(run)
+
+
+def _with_steps(record: RunRecord, steps: int) -> Launch:
+    launch, change = record.spec.launch, framework(record.spec.framework).with_steps
+    if change is None:
+        raise BadInput(
+            f"clusterctl cannot set the number of steps for {record.spec.framework}",
+            f"submit a longer run with --from {record.name}",
+        )
+    return replace(launch, command=change(launch.command, steps), total_steps=steps)
 
 
 def _choose(disks: checkpoints.Disks, record: RunRecord, from_step: int | None) -> int | None:
@@ -84,6 +104,8 @@ def _reopen(run: RunStore, wanted: RunRecord, policy: Mapping[str, Any], step: i
             clusters.require_no_run(fleets.require_fleet(wanted.spec.fleet), but=run.name)
         with run.editing() as record:
             if record.is_over:  # another resume may have been first
+                if wanted.spec.launch != record.spec.launch:
+                    record.progress.total_steps = wanted.spec.launch.total_steps
                 if wanted.status.rollback or policy.keys() & {"mirror", "stop_on"}:
                     # One of the last release, still idling, would take the run up without these.
                     end_process(record.status.supervisor)

@@ -8,13 +8,13 @@ from pathlib import Path
 from orchestrator.commands.follow import Follower
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
-from orchestrator.models.run import RunRecord, RunStatus
-from orchestrator.planning import placement
+from orchestrator.models.run import RunRecord, RunSpec, RunStatus
+from orchestrator.planning import placement, sources
 from orchestrator.planning.plan import Plan, Submission, make_plan
 from orchestrator.provision import clusters
 from orchestrator.runs import checkpoints, disk_space, supervisor_process
-from orchestrator.store import fleets, generated
-from orchestrator.store.home import write_whole
+from orchestrator.store import fleets, generated, snapshots
+from orchestrator.store.home import make_private_folder, write_whole
 from orchestrator.store.runs import RunStore, admission_lock, all_runs
 
 log = logging.getLogger(__name__)
@@ -76,11 +76,21 @@ def _start(plan: Plan) -> Follower:
     run, submission = plan.run, plan.submission
     if run.exists():
         supervisor_process.dismiss(run)
+    spec = _with_snapshots(plan.spec, run)
     with supervisor_process.first_start(run) as supervisor:
         status = RunStatus(supervisor=supervisor)
-        run.create(
-            RunRecord(name=run.name, spec=plan.spec, policy=submission.policy, status=status)
-        )
+        run.create(RunRecord(name=run.name, spec=spec, policy=submission.policy, status=status))
         if submission.on_finish:
             write_whole(run.webhook_file, submission.on_finish)
         return Follower(run)
+
+
+def _with_snapshots(spec: RunSpec, run: RunStore) -> RunSpec:
+    """People go on editing their code while a run trains."""
+    kept = dict(spec.sources)
+    for purpose in () if spec.is_local else {"files", "source"} & set(kept):
+        source = kept[purpose]
+        names = list(sources.files_in(Path(str(source.local_path)), source.members))
+        make_private_folder(run.folder)
+        kept[purpose] = snapshots.snapshot(run, purpose, source, names)
+    return spec.model_copy(update={"sources": kept})

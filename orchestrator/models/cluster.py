@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -123,6 +124,8 @@ class Fleet(BaseModel):
     env: dict[str, str] = {}
     # dstack matches tasks by its own name for the GPU, which it takes from amd-smi.
     dstack_gpu_name: str | None = None
+    # None for a fleet of the first release.
+    created: datetime | None = None
 
 
 @dataclass(frozen=True)

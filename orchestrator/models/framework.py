@@ -9,6 +9,8 @@ from typing import Literal
 
 from orchestrator.models.recipe import FRAMEWORK_KEYS, Recipe
 from orchestrator.node.host.checkpoint_files import Listing
+from orchestrator.node.host.samples import OUTPUTS
+from orchestrator.node.in_image.convert import Merger as Merger
 from orchestrator.node.trainers.records import Checkpoint as Checkpoint
 from orchestrator.node.trainers.records import Step as Step
 
@@ -55,6 +57,14 @@ class Request:
     # These are None for a local run.
     image: str | None = None
     gpu_name: str | None = None
+    # The trainer's code, where the recipe names a folder.
+    source: Source | None = None
+    # Where the recipe's `pip` packages will be.
+    packages_dir: str | None = None
+
+    @property
+    def outputs_dir(self) -> str:
+        return f"{self.checkpoint_dir}/{OUTPUTS}"
 
     @property
     def total_gpus(self) -> int:
@@ -108,14 +118,26 @@ class Launch:
     resumes_itself: bool = False
     warnings: Sequence[str] = ()
     memory: Memory = Memory()
+    # The trainer and its Ray workers run in this folder, so that what they write stays.
+    outputs_dir: str | None = None
+    # Where the trainer writes each step's prompts and answers.
+    rollouts_dir: str | None = None
+    # Those in its settings, and whether it writes each. They are mounted unless the image has them.
+    host_paths: Mapping[str, bool] = field(default_factory=dict)
+
+    @property
+    def enter(self) -> str:
+        """The start of a line for /bin/sh that goes to the trainer's folder."""
+        if self.outputs_dir:
+            return "mkdir -p {0} && cd {0} && ".format(shlex.quote(self.outputs_dir))
+        return f"cd {shlex.quote(self.working_dir)} && " if self.working_dir else ""
 
     def shell(self, command: Sequence[str]) -> str:
         """The trainer's command as a line for /bin/sh, in its folder and with its variables."""
         words = [f"{name}={shlex.quote(value)}" for name, value in self.job_env.items()]
         if self.python_path:
             words.append(f'PYTHONPATH={shlex.quote(":".join(self.python_path))}:"$PYTHONPATH"')
-        enter = f"cd {shlex.quote(self.working_dir)} && " if self.working_dir else ""
-        return enter + " ".join([*words, "exec", shlex.join(command)])
+        return self.enter + " ".join([*words, "exec", shlex.join(command)])
 
 
 StepReader = Callable[[str], Step | None]
@@ -156,3 +178,12 @@ class Framework:
     only_validates: Callable[[Sequence[str]], bool | None] = _nothing
     # Its total is an estimate, so a run may rightly end before it.
     estimates_total: bool = False
+    # How the checkpoint in this folder, of these files, becomes a model. Paths start at the run's.
+    merger: Callable[[Launch, str, Sequence[str]], Merger] | None = None
+    # A folder of the run whose files `merger` is offered too.
+    assets_folder: str | None = None
+    # The setting for the number of steps, and the command that trains to another.
+    steps_setting: str | None = None
+    with_steps: Callable[[Sequence[str], int], list[str]] | None = None
+    # Given another run's command and its own: what that needs more to start from its checkpoint.
+    branch_words: Callable[[Sequence[str], Sequence[str]], list[str]] | None = None

@@ -13,7 +13,7 @@ from orchestrator.util.yaml_files import load_model
 
 _PACKAGE = Path(__file__).parent.parent
 _SUFFIXES = (".yml", ".yaml")
-_APPENDED = ("overrides", "local_overrides", "files")
+_APPENDED = ("overrides", "local_overrides", "files", "pip", "volumes")
 _INPUTS = ("model", "data", "eval_data")
 # Every framework honours the keys that are not listed here.
 FRAMEWORK_KEYS = (
@@ -66,8 +66,12 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     """The GPU targets that the one image was built for. Others are refused."""
     framework_version: Text | None = None
     """The trainer's release in that image."""
-    source: Checkout | None = None
-    """The trainer's source code, where the image lacks it. It is fetched once on each host."""
+    source: Checkout | str | None = None
+    """The trainer's code, in place of the image's: a repository and commit, or a folder here."""
+    pip: list[str] = []
+    """Requirements to add to the image. Its torch stays."""
+    volumes: list[str] = []
+    """Paths that every host has, mounted at the same place."""
     sized_for: Size = Size()
     """What a dry run plans for when there is no fleet."""
     model: str | None = None
@@ -75,7 +79,7 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     data: str | None = None
     """A hub name, or a JSON Lines, CSV or parquet file or folder."""
     eval_data: str | None = None
-    """For trainers that take their evaluation set apart."""
+    """A second set, for validation."""
     max_rows: int | None = Field(None, ge=1)
     """For supervised trainers: use only the first rows of the data."""
     most_rows: int | None = Field(None, ge=1, json_schema_extra={"deprecated": True})
@@ -202,6 +206,8 @@ def _values(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     for key in _INPUTS:
         if own.get(key) and (own[key].startswith(".") or (folder / own[key]).exists()):
             own[key] = str(folder / own[key])
+    if isinstance(recipe.source, str):
+        own["source"] = _source_folder(recipe.source, folder, path)
     if recipe.extends is None:
         return own
     base = _values(recipe_file(recipe.extends, path.parent), (*extended_by, path.resolve()))
@@ -233,3 +239,13 @@ def _shipped(folder: Path, name: str, recipe: Path) -> str:
     if not (folder / name).exists():
         raise BadInput(f"{recipe}: files: there is no {folder / name}", "correct the name")
     return str(Path(name))
+
+
+def _source_folder(name: str, folder: Path, recipe: Path) -> str:
+    found = folder / Path(name).expanduser()
+    if not name or not found.is_dir():
+        raise BadInput(
+            f"{recipe}: source: there is no folder '{name}'",
+            "name a folder, or write {repository: https://..., commit: ID}",
+        )
+    return str(found.resolve())

@@ -1,5 +1,6 @@
 """What is kept about a run: enough for a new supervisor to carry on where another has died."""
 
+import getpass
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Literal, get_args
@@ -60,6 +61,44 @@ class FabricCheckOptions(BaseModel, frozen=True):
     binary: str | None = None
 
 
+class Origin(BaseModel, frozen=True):
+    """The checkpoint of another run, from which one starts."""
+
+    version: Literal[1] = 1
+    run: str
+    step: int
+    # Of that run.
+    framework: str
+    gpus: int
+    command: list[str]
+    total_steps: int | None
+    # Set for a downloaded copy.
+    source: Source | None = None
+    # What an attempt's command needs more while it starts from there.
+    first_words: list[str] = []
+
+    @classmethod
+    def of(cls, record: "RunRecord", step: int) -> "Origin":
+        return cls(
+            run=record.name,
+            step=step,
+            framework=record.spec.framework,
+            gpus=record.spec.nodes * record.spec.gpus_per_node,
+            command=record.spec.launch.command,
+            total_steps=record.progress.total_steps,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.run}:{self.step}"
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # in a container, a user may have only a number
+        return "unknown"
+
+
 class RunSpec(BaseModel, frozen=True):
     """What was asked for: all that any attempt needs to build its cluster and start its job."""
 
@@ -78,11 +117,17 @@ class RunSpec(BaseModel, frozen=True):
     env: dict[str, str] = {}
     user_env: dict[str, str] = {}
     secrets: list[str] = []
-    # By purpose: model, data, eval_data and files.
+    # By purpose: model, data, eval_data, files and source.
     sources: dict[str, Source] = {}
     exclude: list[str] = []
     gate: FabricCheckOptions | None = None
     check_image: bool = False
+    owner: str = Field(default_factory=user_name)
+    origin: Origin | None = None
+    volumes: list[str] = []
+    # Requirements, and the path at which the job finds them.
+    pip: list[str] = []
+    packages_dir: str | None = None
 
     @property
     def is_local(self) -> bool:
@@ -152,6 +197,8 @@ class RunCluster(BaseModel):
     is_fabric_unmeasured: bool = False
     # What the image's name meant at the first attempt, which every later one uses too.
     image_digests: list[str] = []
+    # The same for the versions of its `pip` packages.
+    package_pins: list[str] | None = None
     metrics_url: str | None = None
     dashboard_port: int | None = None
     ray_daemon: ProcessId | None = None
@@ -184,6 +231,8 @@ class RunStatus(BaseModel):
     # The newest checkpoint that was seen complete, and the newest with a copy on a second host.
     checkpoint_step: int | None = None
     mirrored_step: int | None = None
+    # The furthest that was exported or downloaded to this machine.
+    saved_step: int | None = None
     # What keeps checkpoints from being mirrored or pruned.
     checkpoint_problem: str | None = None
     # The furthest that any checkpoint has got, and the faults since.
@@ -207,6 +256,13 @@ class RunStatus(BaseModel):
     @property
     def is_over(self) -> bool:
         return self.state in get_args(EndState)
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        return (self.checkpoint_step or 0) > (self.saved_step or 0)
+
+    def note_saved(self, step: int) -> None:
+        self.saved_step = max(step, self.saved_step or 0)
 
     def add_attempt(self, attempt: Attempt) -> None:
         if not self.is_over:
@@ -265,6 +321,8 @@ class RunStatus(BaseModel):
         self.checkpoint_step = step
         if (self.mirrored_step or 0) > (step or 0):
             self.mirrored_step = None
+        if (self.saved_step or 0) > (step or 0):
+            self.saved_step = None
 
     def mark_notified(self) -> None:
         """Like `mark_released`, this is void if the run has been resumed meanwhile."""
@@ -306,6 +364,8 @@ class RunSummary(BaseModel, frozen=True):
     image_digests: list[str]
     metrics_url: str | None
     command: list[str]
+    owner: str
+    outputs_dir: str | None
 
 
 class RunRecord(BaseModel):
@@ -344,6 +404,25 @@ class RunRecord(BaseModel):
         """Whether each checkpoint is to have a copy on a second host."""
         return self.policy.mirror and self.spec.nodes > 1 and not self.cluster.checkpoints_shared
 
+    @property
+    def hosts_used(self) -> list[str]:
+        """Those that may hold files of it, the present ones first."""
+        earlier = (host for attempt in self.status.history for host in attempt.hosts)
+        return list(dict.fromkeys([*self.cluster.hosts, *earlier]))
+
+    @property
+    def outputs_dir(self) -> str | None:
+        """A command's is the folder that it was given."""
+        launch = self.spec.launch
+        return launch.outputs_dir if launch.reports_steps else self.spec.checkpoint_dir
+
+    def active_periods(self) -> list[tuple[datetime, datetime]]:
+        """From `submit` and from each `resume` to the end that followed."""
+        events = self.status.events
+        starts = [self.created, *(each.time for each in events if each.kind == "resume")]
+        ends = [each.time for each in events if each.kind in get_args(EndState)]
+        return list(zip(starts, [*ends, now()], strict=False))
+
     def claim_cluster(self, cluster_id: str | None = None) -> None:
         """The run must release it. With no id, that is whichever cluster it is about to start."""
         self.cluster.id, self.status.released = cluster_id, False
@@ -355,6 +434,7 @@ class RunRecord(BaseModel):
                 **{name: value for part in parts for name, value in part},
                 "reward": self.progress.reward,
                 "attempts": self.attempts,
+                "outputs_dir": self.outputs_dir,
                 "command": self.spec.launch.command,
             }
         )

@@ -70,3 +70,12 @@ def check_image(image: str) -> str:
     if not re.fullmatch(r"[a-zA-Z0-9][\w./:@-]*", image, re.ASCII):
         raise BadInput(f"'{image}' is not an image name", "write REPOSITORY:TAG")
     return image
+
+
+def check_requirement(text: str, *, is_file: bool) -> None:
+    """pip itself judges the rest. Anything else would be one of its options, or a stray path."""
+    if not is_file and not re.match(r"[A-Za-z0-9][\w.-]*($|[\s\[<>=!~;@])|(git\+)?https://", text):
+        raise BadInput(
+            f"pip: '{text}' is not a requirement",
+            "write NAME, NAME==VERSION or NAME @ URL, or name a wheel that `files` lists",
+        )

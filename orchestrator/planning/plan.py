@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,18 +11,24 @@ from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
 from orchestrator.models.cluster import ClusterSpec, digest
 from orchestrator.models.framework import Framework, Launch, Request, Source
-from orchestrator.models.recipe import Recipe
-from orchestrator.models.run import FabricCheckOptions, Policy, RunSpec
-from orchestrator.models.validation import check_arguments, check_env, check_numbers
+from orchestrator.models.recipe import Checkout, Recipe
+from orchestrator.models.run import FabricCheckOptions, Origin, Policy, RunSpec
+from orchestrator.models.validation import (
+    check_arguments,
+    check_env,
+    check_numbers,
+    check_requirement,
+    host_path,
+)
 from orchestrator.node.prepare import toy
-from orchestrator.planning import check_task, placement, sources, training_task
+from orchestrator.planning import branch, check_task, placement, sources, training_task
 from orchestrator.store.home import home
 from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 # A recipe's thread count is meant for a server.
 _LOCAL_ENV = {"OMP_NUM_THREADS": "1"}
-_SOURCES = ("model", "data", "eval_data", "files")
+_SOURCES = ("model", "data", "eval_data", "files", "source")
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Submission:
     on_finish: str | None = field(default=None, repr=False)
     local: bool = False
     force: bool = False
+    # What --from names.
+    origin: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "where", self.where.for_recipe(self.recipe))
@@ -59,6 +67,7 @@ class Plan:
     cluster: ClusterSpec | None = None
     image: str | None = None
     secrets: Sequence[str] = ()
+    origin: Origin | None = None
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -85,6 +94,10 @@ class Plan:
             exclude=list(submission.where.exclude),
             gate=submission.gate,
             check_image=submission.check_image,
+            origin=self.origin,
+            volumes=[] if submission.local else request.recipe.volumes,
+            pip=[request.on_nodes(each) for each in request.recipe.pip],
+            packages_dir=request.packages_dir,
         )
 
     def _request_digest(self) -> str:
@@ -92,9 +105,11 @@ class Plan:
         given = [submission.name, where.checkpoint_dir, dict(where.env), list(where.exclude)]
         named = [[str(s), s.version if s.local_path else ""] for s in self.sources.values()]
         shape = [self.request.nodes, self.image, submission.local]
-        return digest(
-            [submission.recipe.model_dump(), list(submission.overrides), given, named, shape]
-        )
+        # Without the later keys, a submit still finds the same job of an earlier release.
+        unset = {key for key in ("pip", "volumes") if not getattr(submission.recipe, key)}
+        recipe = submission.recipe.model_dump(exclude=unset)
+        origin = [str(self.origin)] if self.origin else []
+        return digest([recipe, list(submission.overrides), given, named, shape, *origin])
 
     def files(self) -> dict[str, str]:
         if self.cluster is None:
@@ -116,6 +131,8 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
         raise BadInput(f"{recipe.framework} cannot train without GPUs", "leave out --local")
     recipe.refuse_unread_keys(trainer.recipe_keys)
     check_env(recipe.env)
+    volumes = [host_path(each, "volumes:") for each in recipe.volumes]
+    recipe = recipe.model_copy(update={"volumes": volumes})
     model, data = _inputs(submission, trainer, stamp, hosts_cache, cache_dir)
     if cluster:
         checkpoint_dir = f"{cluster.checkpoint_dir}/{run.name}"
@@ -149,21 +166,40 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
         variables=frozenset([*(cluster or submission.where).env, *recipe.env, *values]),
         image=image,
         gpu_name=cluster.gpu.name if cluster else None,
+        source=sources.resolve_code(recipe.source, hosts_cache)
+        if isinstance(recipe.source, str)
+        else None,
+        packages_dir=f"{cache_dir}/pip/runs/{run.name}" if recipe.pip else None,
     )
+    for requirement in recipe.pip:
+        check_requirement(requirement, is_file=request.on_nodes(requirement) != requirement)
     words = [*request.recipe_overrides, *recipe.model_flags, *recipe.command, *submission.overrides]
     check_numbers(words)
     launch = trainer.plan(request)
+    if request.packages_dir and request.packages_dir not in launch.python_path:
+        launch = replace(launch, python_path=[*launch.python_path, request.packages_dir])
     # A trainer's own refusal comes first, since it knows the variable to use instead.
-    check_arguments([*words, *([recipe.source.repository] if recipe.source else [])])
+    repository = [recipe.source.repository] if isinstance(recipe.source, Checkout) else []
+    check_arguments([*words, *repository, *recipe.pip])
+    origin = None
+    if submission.origin is not None:
+        fleet = cluster.fleet_name if cluster else None
+        origin = branch.origin_of(submission.origin, request, launch, fleet)
+    _log_notes(request, launch)
+    return Plan(submission, run, request, launch, cluster, image, list(values), origin)
+
+
+def _log_notes(request: Request, launch: Launch) -> None:
     for note in launch.notes:
         log.info("note: %s", note)
+    for path in launch.host_paths:
+        log.info("note: %s is mounted from the hosts, unless the image has it", path)
     for warning in launch.warnings:
         log.warning("%s", warning)
-    if model and model.kind == "generated":
+    if request.model and request.model.kind == "generated":
         log.info("note: the model is a tiny generated one; --model takes a real one")
-    if data and data.kind == "generated":
+    if request.data and request.data.kind == "generated":
         log.info("note: the problems are generated, in GSM8K's format; --data takes a real set")
-    return Plan(submission, run, request, launch, cluster, image, list(values))
 
 
 def _inputs(

@@ -17,6 +17,7 @@ _ON_HOSTS = "host:"
 _FILE_NAME = re.compile(r".*\.(jsonl?|parquet|csv|tsv|txt)")
 # Reading weights through on every submit would take minutes; their size and time have to do.
 _MAX_HASHED_BYTES = 64 * 2**20
+_MAX_CODE_BYTES = 10**9
 
 
 def resolve(text: str, flag: str, run_name: str, cache_dir: str | None) -> Source:
@@ -45,6 +46,18 @@ def resolve_model(text: str, run_name: str, cache_dir: str | None) -> Source:
     if source.local_path and not (source.local_path / "config.json").is_file():
         raise BadInput(f"--model: {text} has no config.json", "give a Hugging Face model's folder")
     return source
+
+
+def resolve_code(folder: str, cache_dir: str | None) -> Source:
+    """A checkout often holds its user's checkpoints too, which every host would be sent."""
+    size = 0
+    for name, file in files_in(Path(folder)).items():
+        if (size := size + file.stat().st_size) > _MAX_CODE_BYTES:
+            raise BadInput(
+                f"source: {folder} holds over 1 GB, counting up to {name}",
+                "move its data and checkpoints out of it",
+            )
+    return resolve(folder, "source", "", cache_dir)
 
 
 def resolve_files(folder: Path, members: Sequence[str], cache_dir: str | None) -> Source:

@@ -41,8 +41,15 @@ def choose_image(recipe: Recipe, cluster: ClusterSpec, image: str | None) -> str
     return str(own) if image is None else image
 
 
-def task_for(cluster: ClusterSpec, spec: RunSpec) -> Task:
-    image, folders = str(spec.image), sources.host_folders(list(spec.sources.values()))
+def mounted_folders(spec: RunSpec) -> list[str]:
+    """Those that every host must have."""
+    return [*sources.host_folders(list(spec.sources.values())), *spec.volumes]
+
+
+def task_for(cluster: ClusterSpec, spec: RunSpec, in_image: Sequence[str] = ()) -> Task:
+    """`in_image` are those of the overrides' paths that a mount would hide."""
+    named = [path for path in spec.launch.host_paths if path not in in_image]
+    image, folders = str(spec.image), [*mounted_folders(spec), *named]
     if spec.launch.on_each_node:
         return render_nodes(cluster, image, spec.env, spec.secrets, folders, spec.launch)
     return render_ray(cluster, image, spec.env, spec.secrets, folders)

@@ -188,7 +188,8 @@ def require_no_run(fleet: Fleet, but: str | None = None) -> None:
     if names := [run.name for run in runs_under_way(fleet) if run.name != but]:
         raise BadInput(
             f"the run {names[0]} is under way on {fleet.name}",
-            f"wait for it, or clusterctl stop {names[0]}; `ray down` and `fleet down` take --force",
+            f"wait for it, or clusterctl stop {names[0]}; to train side by side, split the hosts "
+            "into fleets with `fleet up --name`; `ray down` and `fleet down` take --force",
         )
 
 

@@ -35,7 +35,7 @@ class StuckContainers(Failed):
         self.hosts = list(by_host)
 
 
-def _running(connections: Connections) -> dict[str, dict[str, str]]:
+def running(connections: Connections) -> dict[str, dict[str, str]]:
     """For each host whose Docker answers, its containers' names by the id of their job."""
     answers, _ = parallel.try_each(
         connections, lambda each: inspection.as_root(each, *_LIST), _DOCKER_SECONDS
@@ -55,8 +55,8 @@ def lost(state: "TaskState", hosts: Sequence[Host]) -> list[str]:
     jobs = {job.hostname: job.id for job in state.jobs if job.status == "running"}
     used = {name: login for name, login in logins.items() if login.hostname in jobs}
     with inspection.connected_where_possible(used) as (connections, _):
-        running = _running(connections)
-    return [name for name, found in running.items() if jobs[used[name].hostname] not in found]
+        listed = running(connections)
+    return [name for name, found in listed.items() if jobs[used[name].hostname] not in found]
 
 
 def wait_for_exit(dstack: "Dstack", fleet_name: str, hosts: Sequence[Host]) -> None:
@@ -69,7 +69,7 @@ def wait_for_exit(dstack: "Dstack", fleet_name: str, hosts: Sequence[Host]) -> N
             active = {job.id for task in dstack.active_tasks(fleet_name) for job in task.jobs}
             left = {
                 host: name
-                for host, found in _running(connections).items()
+                for host, found in running(connections).items()
                 for job_id, name in found.items()
                 if name.startswith(own) and job_id not in active
             }
@@ -83,7 +83,7 @@ def restart_idle_shims(hosts: Sequence[Host]) -> None:
     """dstack's shim looks for GPUs once, and after a reboot that can be before the driver loads."""
     with inspection.connected(inspection.logins_of(hosts)) as connections:
         idle = {
-            name: connections[name] for name, found in _running(connections).items() if not found
+            name: connections[name] for name, found in running(connections).items() if not found
         }
         if idle:
             log.info("restarting dstack's shim on %s", few(list(idle)))

@@ -76,6 +76,10 @@ def connect(server: Server) -> "Dstack":
 
 
 def _ensure_embedded() -> Credentials:
+    # Only a start needs the lock, and a command that waited for it would say so.
+    running = load_server()
+    if running and processes.is_alive(running.process) and servers.answers(running.url):
+        return Credentials(running.url, EMBEDDED_PROJECT, running.token, embedded=True)
     with locked(server_folder() / "server", "the embedded dstack server to start"):
         server = load_server()
         if server is None or not processes.is_alive(server.process):

@@ -1,6 +1,7 @@
 """Runs the host checks, and refuses hosts that fail them."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 
 from orchestrator.clients.ssh.connection import Connections
@@ -10,6 +11,7 @@ from orchestrator.hosts import checks
 from orchestrator.hosts.checks import Finding, Findings, reachability
 from orchestrator.models.cluster import Host
 from orchestrator.node.host import runtime
+from orchestrator.store import shown_warnings
 from orchestrator.util import parallel
 from orchestrator.util.text import few
 
@@ -47,23 +49,43 @@ def errors_in(findings: Findings, with_fabric: bool = True) -> list[tuple[str, F
     return [(name, each) for name, own in findings.items() for each in own if blocks(each)]
 
 
-def require_usable(findings: Findings, with_fabric: bool) -> None:
-    """Raises the errors of all hosts together, and shows the rest as warnings, each once."""
+def require_usable(findings: Findings, with_fabric: bool, *, repeat: bool = False) -> None:
+    """Raises the errors of all hosts together, and shows the rest as warnings.
+
+    Without `repeat`, one that an earlier command has shown is only counted.
+    """
     errors = errors_in(findings, with_fabric)
     warned: dict[tuple[str, str], list[str]] = {}
     for name, own in findings.items():
         for finding in own:
             if not finding.unknown and (name, finding) not in errors:
                 warned.setdefault((finding.message, finding.fix), []).append(name)
-    for (message, fix), names in warned.items():
-        log.warning("%s: %s; %s", few(names), message, fix)
+    _warn(warned, repeat=repeat)
     if unknown := {f.check for own in findings.values() for f in own if f.unknown}:
-        log.info("note: unknown: %s; see `clusterctl doctor`", ", ".join(sorted(unknown)))
+        note = f"note: unknown: {', '.join(sorted(unknown))}; see `clusterctl doctor`"
+        if shown_warnings.new_among([note]) or repeat:
+            log.info("%s", note)
     if errors:
         problems = [Problem(f"{name}: {found.message}", found.fix) for name, found in errors]
         last = problems.pop()
         hint = "; or ".join([last.hint, *_ways_round(errors, len(findings))])
         raise Failed.from_problems([*problems, Problem(last.message, hint)])
+
+
+def _warn(hosts: Mapping[tuple[str, str], list[str]], *, repeat: bool) -> None:
+    # 82 GB free is no news after 83.
+    lines = {
+        " ".join(
+            [*names, re.sub(r"(?<=\d)\d(?=\d* GB)", "0", text)]
+        ): f"{few(names)}: {text}; {fix}"
+        for (text, fix), names in hosts.items()
+    }
+    new = shown_warnings.new_among(lines) if lines else set()
+    shown = [line for key, line in lines.items() if repeat or key in new]
+    for line in shown:
+        log.warning("%s", line)
+    if old := len(lines) - len(shown):
+        log.info("note: host warnings as before: %d; `clusterctl doctor` shows them", old)
 
 
 def _ways_round(errors: list[tuple[str, Finding]], hosts: int) -> list[str]:

@@ -126,6 +126,13 @@ def fetch(
     return parallel.on_each({name: name for name in connections}, on_host)
 
 
+def require_on(connections: Connections, references: Sequence[str]) -> str:
+    """For one host: the id of the first of these that it has or can pull."""
+    found = fetch(connections, references)
+    Failed.raise_any(pull_problems(references[-1], found))
+    return str(next(iter(found.values())).id)
+
+
 def identify(found: Mapping[str, Found]) -> list[str]:
     """The one digest that all hosts share, or else each host's own.
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from orchestrator.clients.ssh.connection import Connection, Connections
 from orchestrator.errors import BadInput, Failed
 from orchestrator.models.framework import Source
-from orchestrator.planning.sources import files_in, fingerprint, host_folders
+from orchestrator.planning.sources import files_in, fingerprint
 from orchestrator.provision import inspection
 from orchestrator.util import parallel
 
@@ -20,8 +20,8 @@ def _lacking(connections: Connections, path: str) -> Connections:
     return {name: connections[name] for name, there in present.items() if not there}
 
 
-def require_on_hosts(connections: Connections, sources: Sequence[Source]) -> None:
-    for path in host_folders(sources):
+def require_on_hosts(connections: Connections, paths: Sequence[str]) -> None:
+    for path in paths:
         if missing := _lacking(connections, path):
             raise BadInput(
                 f"{path} is neither on this machine nor on {', '.join(missing)}",
@@ -51,7 +51,7 @@ def upload(connections: Connections, source: Source) -> None:
         for n, f in files_in(source.local_path, source.members).items()
     }
     megabytes = sum(file.stat().st_size for file in files.values()) / 1e6
-    named = ", ".join(source.members) or source.local_path
+    named = ", ".join(source.members) if 0 < len(source.members) < 5 else source.local_path.name
     log.info("copying %s (%.1f MB) to %s", named, megabytes, ", ".join(lacking))
 
     def copy(connection: Connection) -> None:

@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.diagnosis.causes import Diagnosis
-from orchestrator.frameworks.common.metrics import headline_series
+from orchestrator.frameworks.common.metrics import headline_series, own_number
 from orchestrator.models.framework import Step
 from orchestrator.models.run import RunRecord
+from orchestrator.node.host.samples import Sample
 from orchestrator.render.yaml_text import shell_lines
 from orchestrator.reports import render_page
-from orchestrator.reports.chart import line_chart
+from orchestrator.reports.chart import GRID_WIDTH, line_chart
 from orchestrator.util.durations import format_duration
 
 
@@ -28,6 +29,7 @@ def report_page(
     times: Mapping[str, float],
     files: Mapping[str, str],
     diagnoses: Sequence[Diagnosis],
+    samples: Sequence[Sample] = (),
 ) -> str:
     def percent(time: datetime | None) -> float:
         seconds = (time - record.created).total_seconds() if time else times["wall_seconds"]
@@ -38,8 +40,15 @@ def report_page(
         for number, each in enumerate(record.status.history, 1)
         if each.sent
     ]
+    # slime counts its steps from 0.
+    shift = own_number(steps[0]) - steps[0].number if steps else 0
+    marks = {
+        float(each.resumed_from + shift): f"resumed from step {each.resumed_from}"
+        for each in record.status.history
+        if each.resumed_from
+    }
     charts = [
-        line_chart(f"{title}, by step", {title: points})
+        line_chart(title, {title: points}, marks=marks, width=GRID_WIDTH)
         for title, points in headline_series(steps).items()
     ]
     return render_page(
@@ -51,6 +60,8 @@ def report_page(
         charts=list(filter(None, charts)),
         command=shell_lines(record.spec.launch.command),
         files=files,
+        marks=marks,
+        samples=samples,
         found=diagnoses,
         duration=format_duration,
     )

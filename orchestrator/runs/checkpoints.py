@@ -69,8 +69,14 @@ def _machine() -> str:
     return digest([socket.gethostname(), str(home())])
 
 
-def require_unused(disks: Disks, folder: str) -> None:
+def is_own_mark(owner: str | None, record: RunRecord) -> bool:
+    return owner is not None and owner.endswith(record.created.isoformat())
+
+
+def require_unused(disks: Disks, folder: str, record: RunRecord | None = None) -> None:
     for name, listing in _Folders(disks, folder).listings().items():
+        if record and is_own_mark(listing.owner, record):
+            continue  # an earlier supervisor of this run got further
         # A launch that failed may have left its claim, with an empty folder in it.
         has_folders = any(listing.folders.values()) if listing.owner else bool(listing.folders)
         if (
@@ -93,12 +99,11 @@ def claim(disks: Disks, record: RunRecord) -> dict[str, str]:
 
 def is_foreign(host: str, listing: Listing, record: RunRecord) -> bool:
     """Whether a host that is new to the run has the files of another run of the same name."""
-    known = {*record.cluster.hosts, *(h for each in record.status.history for h in each.hosts)}
-    if record.spec.is_local or record.cluster.checkpoints_shared or host in known:
+    if record.spec.is_local or record.cluster.checkpoints_shared or host in record.hosts_used:
         return False
     if listing.owner is not None:
         is_left_over = listing.owner.startswith(_machine()) and not any(listing.folders.values())
-        return not (listing.owner.endswith(record.created.isoformat()) or is_left_over)
+        return not (is_own_mark(listing.owner, record) or is_left_over)
     # A user who resumes may have copied the checkpoint there.
     return any(listing.folders.values()) and not record.is_in_users_hands
 

@@ -43,6 +43,8 @@ def needs_whole(record: RunRecord, step: int, hosts: Sequence[str]) -> bool:
     trainer = framework(record.spec.framework)
     if trainer.loads_whole_checkpoint or record.spec.launch.needs_shared_disk:
         return True
+    if record.spec.origin and step == record.spec.origin.step:
+        return not record.spec.is_local
     could_write = [each for each in record.status.history if (each.resumed_from or 0) < step]
     # With another host every rank may move.
     writers = could_write[-1].hosts if could_write else record.cluster.hosts

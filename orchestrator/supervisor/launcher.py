@@ -1,6 +1,8 @@
 """From a fleet's hosts to a run's cluster: the same steps for its first attempt and every other."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from orchestrator.frameworks import framework
@@ -8,9 +10,17 @@ from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
 from orchestrator.planning import training_task
 from orchestrator.planning.placement import Placement
-from orchestrator.provision import clusters, images, inspection, preflight, uploads
+from orchestrator.provision import (
+    branch,
+    clusters,
+    images,
+    inspection,
+    own_code,
+    preflight,
+    uploads,
+)
 from orchestrator.provision.allocations import Allocation
-from orchestrator.runs import checkpoints, disk_space, resume_point
+from orchestrator.runs import checkpoints, disk_space, machines, resume_point
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor.backend import ready_checkpoint
 from orchestrator.supervisor.events import record_event
@@ -48,12 +58,29 @@ class Launcher:
                 uploads.upload(allocation.connections, source)
             if record.has_started:
                 self._report_restart(allocation.cluster)
-            self._start_cluster(allocation, secrets, is_fabric_unmeasured=not measures)
+            with self._origin(allocation):
+                self._start_cluster(allocation, secrets, is_fabric_unmeasured=not measures)
         return self._checkpoint
+
+    @contextlib.contextmanager
+    def _origin(self, allocation: Allocation) -> Iterator[None]:
+        """A branch that never starts leaves its name free, and so must leave no checkpoint."""
+        if self._record.has_started or not self._record.spec.origin:
+            yield
+            return
+        record, hosts = self._run.read(), _machines(allocation)
+        try:
+            self._checkpoint = branch.seed(record, hosts)
+            yield
+        except BaseException:
+            branch.discard(record, hosts)
+            raise
 
     def _require_usable(self, allocation: Allocation) -> None:
         """Comes before the fabric check, which takes minutes."""
-        uploads.require_on_hosts(allocation.connections, list(self._record.spec.sources.values()))
+        uploads.require_on_hosts(
+            allocation.connections, training_task.mounted_folders(self._record.spec)
+        )
         if self._record.has_started:
             disks = checkpoints.disks_of(allocation.connections)
             self._checkpoint = resume_point.choose(disks, self._record)
@@ -63,7 +90,7 @@ class Launcher:
     def _check_checkpoint_folder(self, allocation: Allocation) -> None:
         record, fleet, cluster = self._record, self._fleet, allocation.cluster
         folder = record.spec.checkpoint_dir
-        checkpoints.require_unused(checkpoints.disks_of(allocation.connections), folder)
+        checkpoints.require_unused(checkpoints.disks_of(allocation.connections), folder, record)
         if cluster.nodes > 1:
             shared = inspection.is_shared(allocation.connections, cluster.checkpoint_dir)
         else:  # one host shows nothing, so what `fleet up` found has to do
@@ -99,6 +126,10 @@ class Launcher:
         image = images.provide(dstack, cluster.hosts, task, pinned)
         with self._run.editing() as record:
             record.cluster.image_digests = pinned or list(image.digests)
+        hosts, name = _machines(allocation), image.name or task.image
+        own_code.provide_packages(self._run, hosts, name, secrets)
+        if in_image := own_code.paths_in_image(record, hosts, name):
+            task = training_task.task_for(cluster, record.spec, in_image)
         ready = clusters.ready(
             dstack, self._fleet, cluster, task, image, secrets, force=True, owner=self._run
         )
@@ -106,7 +137,7 @@ class Launcher:
             # Only now, since until here the next try may get hosts that have a newer checkpoint.
             disks = checkpoints.disks_of(allocation.connections)
             mount_points = checkpoints.claim(disks, self._record)
-            if self._record.has_started:
+            if self._record.has_started or self._checkpoint:
                 ready_checkpoint(self._run, disks, self._checkpoint)
             with self._run.editing() as record:
                 record.claim_cluster(state.id)
@@ -115,3 +146,7 @@ class Launcher:
                 record.cluster.is_fabric_unmeasured = is_fabric_unmeasured
                 record.cluster.metrics_url = dstack.metrics_url(state)
         clusters.cancel_releases(self._fleet, but=self._run.name)
+
+
+def _machines(allocation: Allocation) -> machines.Machines:
+    return machines.of_hosts(allocation.cluster.hosts, allocation.connections)

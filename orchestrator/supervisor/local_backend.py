@@ -3,9 +3,11 @@
 from orchestrator.clients.jobs.base import Jobs
 from orchestrator.clients.processes import end_tree, is_alive
 from orchestrator.models.framework import Checkpoint
+from orchestrator.provision import branch, own_code
 from orchestrator.provision.endpoints import local_jobs
 from orchestrator.provision.image_check import ImageCheck
 from orchestrator.runs import checkpoints, resume_point
+from orchestrator.runs.machines import HERE
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor import local_ray
 from orchestrator.supervisor.backend import ready_checkpoint
@@ -45,14 +47,18 @@ class LocalBackend:
         return None
 
     def provision(self, *, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
-        record = self._run.read()
+        record, here = self._run.read(), {HERE.name: HERE}
+        own_code.provide_packages(self._run, here, "", {})
+        chosen = (
+            branch.seed(record, here) if record.spec.origin and not record.has_started else None
+        )
         if restart or record.cluster.id is None or not is_alive(record.cluster.ray_daemon):
             self.release()
             local_ray.start(self._run)
-        if not record.has_started:
-            return None
-        chosen = resume_point.choose(self.disks(), record)
-        ready_checkpoint(self._run, self.disks(), chosen)
+        if record.has_started:
+            chosen = resume_point.choose(self.disks(), record)
+        if record.has_started or chosen:
+            ready_checkpoint(self._run, self.disks(), chosen)
         return chosen
 
     def release(self) -> bool:

@@ -173,6 +173,8 @@ class Supervisor:
         if chosen:
             path = f"{checkpoints.folder_of(record)}/{chosen.folder}"
             command = framework(record.spec.framework).resume_command(command, path)
+            if record.spec.origin and step == record.spec.origin.step:
+                command += record.spec.origin.first_words
         elif record.has_started and not record.spec.launch.resumes_itself:
             start = resume_point.given_step(record) or 0
             message = f"no checkpoint was due yet, so training starts again from step {start}"
@@ -197,7 +199,7 @@ class Supervisor:
         """A first attempt fails at once, while the user can still act. Later ones wait."""
         if record.has_started:
             return self._recover(record)
-        if record.cluster.id is not None:
+        if record.cluster.id is not None and not record.spec.origin:
             return None  # the supervisor before this one got that far
         try:
             return self._backend.provision(restart=False, doubt_fabric=False)

@@ -82,3 +82,10 @@ def last_lines(text: str, count: int = 15) -> str:
     """The end of a log, indented to follow an error message."""
     lines = [line for line in text.splitlines() if line.strip()][-count:]
     return "".join(f"\n    {line[:400]}" for line in lines)
+
+
+def format_bytes(size: float) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size:.0f} B"

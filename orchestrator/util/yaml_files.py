@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pydantic
 import yaml
+from pydantic_core import ErrorDetails
 
 from orchestrator.errors import BadInput, Problem, choices_hint
 
@@ -97,17 +98,18 @@ def load_model(model: type[_Model], text: str, source: str) -> _Model:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
         schema = model.model_json_schema()
-        parts = [schema, *schema.get("$defs", {}).values()]
-        keys = sorted({key for part in parts for key in part.get("properties", {})})
+        inner = [key for part in schema.get("$defs", {}).values() for key in part["properties"]]
         root = yaml.compose(text, yaml.SafeLoader)
         assert root is not None
         problems: dict[str, Problem] = {}
-        for found in error.errors(include_input=False):
+        for found in _most_telling(error.errors(include_input=False)):
             line, _, path, _ = locate(root, found["loc"])
-            where = ".".join(map(str, found["loc"] if found["type"] == "missing" else path))
+            absent = [found["loc"][-1]] if found["type"] == "missing" else []
+            where = ".".join(map(str, [*path, *absent]))
             where = where or "its keys"
             if found["type"] == "extra_forbidden":
-                hint = choices_hint(str(found["loc"][-1]), keys)
+                keys = inner if found["loc"][1:] else schema["properties"]
+                hint = choices_hint(str(found["loc"][-1]), sorted(keys))
                 problem = Problem(f"{source}, line {line}: unknown key {where}", hint)
             else:
                 problem = Problem(
@@ -115,6 +117,12 @@ def load_model(model: type[_Model], text: str, source: str) -> _Model:
                 )
             problems.setdefault(where, problem)
         raise BadInput.from_problems(list(problems.values())) from error
+
+
+def _most_telling(errors: list[ErrorDetails]) -> list[ErrorDetails]:
+    """Of a key that takes a mapping or a text, a mapping's fault is not that it is no text."""
+    within = {each["loc"][0] for each in errors if each["loc"][2:]}
+    return [e for e in errors if not (e["loc"][1:] == ("str",) and e["loc"][0] in within)]
 
 
 class Location(NamedTuple):

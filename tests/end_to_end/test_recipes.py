@@ -1,5 +1,6 @@
 """The other trainers on two hosts: real LoRA, and stand-ins for those that need GPUs."""
 
+import filecmp
 import json
 import re
 import signal
@@ -74,6 +75,11 @@ def test_lora_trains_across_two_hosts_is_killed_and_resumes(lab):
         kept = lab.host_folder(name).glob("checkpoints/lora/*/adapter_model.safetensors")
         assert sorted(path.parent.name for path in kept) == ["checkpoint-125", "checkpoint-150"]
     assert not lab.running("lora.train")
+    assert lab.clusterctl("export", "--output=adapter", "--json").json["step"] == 150
+    saved = lab.host_folder("gpu-1") / "checkpoints/lora/checkpoint-150"
+    assert filecmp.cmp(
+        *(top / "adapter_model.safetensors" for top in (saved, lab.work / "adapter"))
+    )
 
 
 def test_veomni(lab):

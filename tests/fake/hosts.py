@@ -1,6 +1,5 @@
 """GPU hosts as SSH shows them. Each has a folder for its disk, and all share /shared."""
 
-import ast
 import contextlib
 import dataclasses
 import errno
@@ -15,6 +14,7 @@ from orchestrator.clients.ssh.connection import Connection, Output
 from orchestrator.errors import Unreachable
 from orchestrator.node.host import checkpoint_files, shard_files
 from tests.builders import host_of
+from tests.fake import run_files
 from tests.lab.sysfs import broadcom_host
 
 CONNECT_SECONDS = 8
@@ -47,7 +47,7 @@ class Host:
         self.fabric_fault = None
         # Of its own disk: not mounted, the number of reads that will fail, and the room on it.
         self.unmounted, self.failing_reads, self.free_bytes = False, 0, 4 * 10**12
-        self.disk_stalls = False
+        self.disk_stalls, self.memory_bytes, self.offers = False, 10**12, {}
         # Counts the trainer's writes.
         self.writes = 0
         self.images, self.containers, self.commands = {}, [], []
@@ -78,6 +78,8 @@ class Host:
         if argv == ("python3", "-"):
             return self._call(stdin, is_root)
         assert is_root, f"{argv} needs sudo on a real host"
+        if argv[:2] == ("docker", "run"):
+            return run_files.in_image(self, argv, stdin)
         try:
             return Output(0, (self._command(list(argv), stdin) or "").encode(), "")
         except OSError as error:
@@ -85,7 +87,7 @@ class Host:
 
     def _command(self, argv, stdin):
         match argv:
-            case ["touch", "--no-create", _] | ["curl", *_]:
+            case ["touch", "--no-create", _] | ["curl", *_] | ["docker", "rm", "--force", _]:
                 pass
             case ["docker", "ps", *_]:
                 return "".join(f"{each.job_id} {each.name}\n" for each in self.containers)
@@ -118,16 +120,18 @@ class Host:
 
     def _call(self, script, is_root):
         """The script's last line names a function of `node/` and its arguments."""
-        after_sources = script.decode().rpartition("}, 'host.")[2]
-        module, function, arguments = ast.literal_eval(f"('{after_sources}")
-        if "checkpoint" in module:
-            assert is_root, "containers write checkpoints as root"
-            try:
+        name, function, arguments = run_files.called_by(script)
+        try:
+            if name == "checkpoint_files":
+                assert is_root, "containers write checkpoints as root"
                 answer = self.on_disk(getattr(checkpoint_files, function), *arguments)
-            except OSError as error:
-                return Output(1, b"", f"Traceback (most recent call last):\n{error!r}")
-        else:
-            answer = getattr(self, f"_{function}")(*arguments)
+            elif name in ("run_folder", "samples", "file_stream", "paths"):
+                assert is_root, "containers write a run's files as root"
+                answer = run_files.call(self, name, function, arguments)
+            else:
+                answer = getattr(self, f"_{function}")(*arguments)
+        except OSError as error:
+            return Output(1, b"", f"Traceback (most recent call last):\n{error!r}")
         text = json.dumps(answer, default=dataclasses.asdict)
         return Output(0, f"clusterctl-answer {text}\n".encode(), "")
 

@@ -4,10 +4,13 @@ The trainer's state is the number of steps taken, so a wrong resume shows in its
 """
 
 import contextlib
+import json
 import math
 import shlex
 import zipfile
 from dataclasses import dataclass, field
+
+from tests.lab.sysfs import write
 
 JOIN_SECONDS, STEP_SECONDS = 3, 2
 
@@ -39,6 +42,8 @@ class Script:
     command_lines: list[tuple[float, str]] = field(default_factory=list)
     image_outcome: str = "correct"
     preparation_error: str | None = None
+    # It also writes what the merger needs of a checkpoint, and each step's rollouts.
+    writes_results: bool = False
 
 
 class JobEnded(Exception):
@@ -219,6 +224,8 @@ class Job:
                 "perf/throughput": 1500,
                 **script.metrics.get(step, {}),
             }
+            if script.writes_results:
+                self._write_results(settings, step)
             if step % int(settings["trainer.save_freq"]) == 0 or step == total:
                 self._save(f"{settings['trainer.default_local_dir']}/global_step_{step}", weights)
                 self._tell("on_save", step, weights)
@@ -226,6 +233,11 @@ class Job:
                 metrics["perf/time_per_step"] += script.save_seconds
             self.step = step
             self.log += f"step:{step} - {' - '.join(f'{k}:{v}' for k, v in metrics.items())}\n"
+
+    def _write_results(self, settings, step):
+        rows = ({"input": "2+2?", "output": f"{step} {n}", "score": n / 19} for n in range(20))
+        file = self._hosts[0].path(f"{settings['trainer.rollout_data_dir']}/{step}.jsonl")
+        write(file, "\n".join(map(json.dumps, rows)))
 
     def _updated(self, weights, step):
         divergences = self._world.script.divergences
@@ -236,6 +248,9 @@ class Job:
 
     def _save(self, folder, weights):
         files, seconds = checkpoint_files(self._hosts, folder), self._world.script.save_seconds
+        if self._world.script.writes_results:
+            config = json.dumps({"world_size": len(files) - 1})
+            write(self._hosts[0].path(f"{folder}/actor/fsdp_config.json"), config)
         for file in files:
             for host in self._hosts:
                 host.writes += 1

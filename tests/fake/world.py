@@ -59,6 +59,9 @@ class World:
         self.reading_host = self.hosts["gpu-1"]
         # It is told of each trainer's start, saves and end.
         self.observer, self.copies_under_way = None, 0
+        # What an image has, what its pip would choose now, and each call that ran in one.
+        self.image_paths, self.newest_version, self.ran_in_image = [], "1.0", []
+        self.merger_problem = None
         self.webhook_status, self.posted = 204, []
         self._fleet = self.clock.start_process(["fleet"], lambda: self.clock.wait(None), folder)
 

@@ -51,7 +51,7 @@ def test_otherwise_they_are_refused_on_the_nodes(monkeypatch):
     trainer = {"default_local_dir": "/c", "total_epochs": 2, "total_training_steps": 100}
     config = OmegaConf.create({"data": files, "actor_rollout_ref": actor, "trainer": trainer})
     options = SimpleNamespace(data=None, hub_model=[], critic=False, generate_model=False)
-    options.check_epochs = True
+    options.check_epochs, options.eval_data = True, None
     with pytest.raises(ValueError, match=r"ends at step 6 of 100.*total_epochs=35"):
         verl.prepare_node(verl.needs_of(options, config, "0.7.1"))
 

@@ -20,15 +20,18 @@ def lab_and_release():
         yield lab, Release(lab)
 
 
+def unpack_release(folder):
+    """Returns the variables with which `python -m orchestrator` is the release."""
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return {"PYTHONPATH": str(folder)}
+
+
 class Release:
     def __init__(self, lab):
         self._lab, folder = lab, lab.folder / "release"
-        folder.mkdir()
-        archive = subprocess.run(
-            ["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True, check=True
-        )
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        self.env = {"PYTHONPATH": str(folder)}
+        self.env = unpack_release(folder)
         # Its tasks ask for dstack's default of 100 GB.
         for host in lab.machines:
             assert lab.ssh(host, "mount -o remount,size=400g /var/lib/docker").returncode == 0

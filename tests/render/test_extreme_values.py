@@ -18,4 +18,4 @@ def test_in_a_page():
 def test_in_a_terminal(capsys):
     for first, second in ((1e308, -1e308), (0, 5e-324), (1, 1 + 2**-52)):
         _plot({"Loss": [(1, first), (2, second)]})
-    assert "Loss: -1e+308 at step 2; drawn in units of 1e308\n" in capsys.readouterr().out
+    assert "Loss: -1e+308 at step 2\ndrawn in units of 1e308\n" in capsys.readouterr().out

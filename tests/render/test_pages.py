@@ -31,3 +31,11 @@ def test_every_point_is_inside_the_picture(values):
     assert len(chart.lines["a"]) == len(values)
     assert all(60 <= x <= 690 and 11 <= y <= 227 for x, y in chart.lines["a"])
     assert 2 <= len(chart.y_ticks) <= 8
+
+
+def test_one_point_lies_inside_its_chart_and_many_keep_their_spike():
+    ((x, y),) = line_chart("", {"a": [(4, 0.5)]}).lines["a"]
+    assert 100 < x < 650 and 30 < y < 210
+    points = [(step, float(step == 54_321)) for step in range(100_000)]
+    drawn = line_chart("", {"a": points}, width=480).lines["a"]
+    assert len(drawn) < 1000 and len({y for _, y in drawn}) == 2

@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator.models.finding import Finding
+from orchestrator.provision import host_check
 from tests.simulated.conftest import STEPS, command_job, finished, job, trainers
 
 CHECK, RAY = "amd-fleet-rccl", "amd-fleet-ray"
@@ -158,3 +160,13 @@ def test_a_command_runs_on_each_node_without_ray(world):
     assert "a command of the user's own" in world.clusterctl(*command_job()).err
     assert world.tasks_started() == [CHECK, "amd-fleet-job"]
     assert world.clusterctl("ray", "status", "--json").json["held_by"] == "amd-fleet-job"
+
+
+def test_a_host_warning_is_shown_once_a_day(world, monkeypatch):
+    warning = Finding(check="clock", severity="warning", message="it is late", fix="set it")
+    monkeypatch.setattr(host_check, "examine", lambda hosts, *_: {n: [warning] for n in hosts})
+    assert "it is late" in world.clusterctl("rccl-check").err
+    again = world.clusterctl("rccl-check").err
+    assert "it is late" not in again and "host warnings as before: 1" in again
+    world.control.clock_offset += 24 * 3600
+    assert "it is late" in world.clusterctl("rccl-check").err

@@ -17,10 +17,13 @@ from orchestrator.clients.jobs.base import HeadFiles, JobState, JoinedNode
 from orchestrator.clients.processes import bypass_proxy_for_loopback
 from orchestrator.errors import NotListening, Unreachable
 from orchestrator.models.framework import Launch
+from orchestrator.node.prepare.worker_setup import OUTPUTS_VARIABLE
+from orchestrator.render.node_bundle import NODE_PACKAGE
 
 _ADDRESS_VARIABLES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
 _TOKEN_REFUSED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _HINT = "clusterctl ray status"
+_HOOK = "worker_process_setup_hook"
 
 
 class RayJobs:
@@ -85,11 +88,15 @@ class RayJobs:
         env = dict(launch.job_env) if launch else {}
         if launch and launch.python_path:
             env["PYTHONPATH"] = ":".join([*launch.python_path, "${PYTHONPATH}"])
-        enter = f"cd {shlex.quote(launch.working_dir)} && " if launch and launch.working_dir else ""
+        runtime: dict[str, object] = {}
+        # Ray refuses a job that has two hooks.
+        if launch and launch.outputs_dir and not any(_HOOK in word for word in command):
+            env[OUTPUTS_VARIABLE] = launch.outputs_dir
+            runtime[_HOOK] = f"{NODE_PACKAGE}.prepare.worker_setup.enter"
         job = {
-            "entrypoint": enter + shlex.join(command),
+            "entrypoint": (launch.enter if launch else "") + shlex.join(command),
             "submission_id": job_id,
-            "runtime_env": {"env_vars": env} if env else {},
+            "runtime_env": {**runtime, "env_vars": env} if env else {},
         }
         self._post("/api/jobs/", job)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.errors import BadInput, Problem, closest
+from orchestrator.frameworks.common.settings import changed_settings
 from orchestrator.models.framework import Request
 
 # A flag's values. None takes a flag of the recipe's away.
@@ -127,3 +128,13 @@ def count_problems(flags: Mapping[str, Sequence[str]], names: Iterable[str]) -> 
     for name in names:
         if number(flags, name) < 1:
             yield Problem(f"{name} must be 1 or more", f"correct {name}")
+
+
+def refuse_new_rate(parent: Sequence[str], command: Sequence[str], prefix: str) -> list[str]:
+    """For a trainer that loads its optimizer's settings from a checkpoint, over any others."""
+    if changed := [name for name in changed_settings(parent, command) if name.startswith(prefix)]:
+        raise BadInput(
+            f"{changed[0]} would be ignored, since the trainer loads it from the checkpoint",
+            "keep it; or clusterctl export the run, and give its folder as --model",
+        )
+    return []

@@ -5,6 +5,7 @@ from pathlib import Path
 from orchestrator.errors import BadInput
 from orchestrator.models.cluster import digest
 from orchestrator.models.framework import Request, Source
+from orchestrator.models.recipe import Checkout
 from orchestrator.node.prepare import cache, formats, readers
 
 _FORMATS_HINT = "see 'Your own data' in docs/recipes.md"
@@ -27,6 +28,19 @@ def data_folder(request: Request, data: Source, *variant: object) -> str:
     return f"{request.cache_dir}/data/{digest([data.kind, data.version, variant, conversion])}"
 
 
+def source_of(request: Request) -> tuple[str | None, list[str]]:
+    """Where the trainer's code will be, and the flags that have it fetched."""
+    source = request.recipe.source
+    if not isinstance(source, Checkout):
+        return request.source.location if request.source else None, []
+    folder = f"{request.cache_dir}/sources/{source.commit}"
+    return folder, ["--source", source.repository, source.commit, folder]
+
+
+def python_path(request: Request, *first: str | None) -> list[str]:
+    return list(filter(None, [*first, request.packages_dir]))
+
+
 def torchrun(request: Request) -> list[str]:
     """Each node gives it the rest, its own rank and the first node's address, as PET_ variables."""
     return ["torchrun", f"--nnodes={request.nodes}", f"--nproc-per-node={request.gpus_per_node}"]
@@ -41,11 +55,8 @@ class Preparation:
         self.command += ["--through-ray"] if through_ray else []
 
     def source(self) -> str | None:
-        source = self._request.recipe.source
-        if source is None:
-            return None
-        folder = f"{self._request.cache_dir}/sources/{source.commit}"
-        self.command += ["--source", source.repository, source.commit, folder]
+        folder, words = source_of(self._request)
+        self.command += words
         return folder
 
     def model(self) -> str:

@@ -1,7 +1,6 @@
 """LoRA fine-tuning with TRL, under torchrun on each node."""
 
-from orchestrator.frameworks.lora import plan
-from orchestrator.frameworks.lora.checkpoints import resume_command
+from orchestrator.frameworks.lora import checkpoints, plan
 from orchestrator.models.framework import Framework
 from orchestrator.node.trainers import lora, step_lines
 
@@ -10,9 +9,13 @@ FRAMEWORK = Framework(
     step_reader=step_lines.step_reader,
     find_checkpoints=lora.find_checkpoints,
     node_module="lora",
-    resume_command=resume_command,
+    resume_command=checkpoints.resume_command,
     read_total_steps=step_lines.read_total_steps,
     read_resume=step_lines.read_resume,
     local_modules=("torch", "peft", "trl"),
     recipe_keys=("max_rows", "local_overrides"),
+    merger=checkpoints.merger,
+    steps_setting=checkpoints.STEPS,
+    with_steps=checkpoints.with_steps,
+    branch_words=checkpoints.branch_words,
 )

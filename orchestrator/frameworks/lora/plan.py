@@ -45,4 +45,5 @@ def plan(request: Request) -> Launch:
         on_each_node=True,
         on_gpus=not options.cpu,
         save_every=options.save_steps,
+        outputs_dir=request.outputs_dir,
     )

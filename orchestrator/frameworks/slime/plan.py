@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.model_size import count_parameters
-from orchestrator.frameworks.common.preparation import Preparation
+from orchestrator.frameworks.common.preparation import Preparation, python_path
+from orchestrator.frameworks.common.settings import host_paths
+from orchestrator.frameworks.slime import checkpoints
 from orchestrator.models.cluster import digest
 from orchestrator.models.framework import Framework, Launch, Request
 from orchestrator.node.trainers.slime import StepLines, find_checkpoints
@@ -64,6 +66,10 @@ class Trainer:
             # --load stays the run's folder, whose tracker is set to the chosen checkpoint.
             resume_command=lambda command, _: list(command),
             recipe_keys=("source", "eval_data", "model_flags"),
+            merger=checkpoints.merger,
+            steps_setting=checkpoints.STEPS,
+            with_steps=checkpoints.with_steps,
+            branch_words=checkpoints.branch_words,
         )
 
     def plan(self, request: Request) -> Launch:
@@ -82,7 +88,9 @@ class Trainer:
         home = prepare.source() or self.in_image
         if home is None:
             raise BadInput(f"the image has no {self.name}", "give the recipe a `source`")
-        python_path = [home, self.megatron, *([request.files.location] if request.files else [])]
+        folders = python_path(
+            request, home, self.megatron, request.files.location if request.files else None
+        )
         model = prepare.model()
         prompts = prepare.data(request.data, "prompt-label", ".jsonl", f.number(settings, _PROMPTS))
         placed = {
@@ -115,7 +123,7 @@ class Trainer:
             ]
             assert request.model
             converted = f"{request.cache_dir}/converted/{digest([request.model.version, tool])}"
-            prepare.command += [f"--python-path={folder}" for folder in python_path]
+            prepare.command += [f"--python-path={folder}" for folder in folders]
             prepare.command += [
                 f"--convert-into={converted}",
                 "--",
@@ -132,7 +140,7 @@ class Trainer:
             prepare=prepare.command,
             command=["python3", f"{home}/train.py", *f.to_words(settings | placed, request)],
             env={"HIP_VISIBLE_DEVICES": gpus} if self.lists_gpus else {},
-            python_path=python_path,
+            python_path=folders,
             notes=[f"sized for {request.total_gpus} GPUs: {' '.join(f.to_words(f.merge(fitted)))}"]
             if fitted
             else [],
@@ -141,6 +149,8 @@ class Trainer:
             checkpoint_bytes=parameters and parameters * _BYTES_A_PARAMETER,
             total_steps=f.number(settings, "--num-rollout", 0) or None,
             needs_shared_disk=True,
+            outputs_dir=request.outputs_dir,
+            host_paths=host_paths(settings, request),
         )
 
 

@@ -1,7 +1,6 @@
 """VeOmni's text trainer, under torchrun on each node."""
 
-from orchestrator.frameworks.veomni import plan
-from orchestrator.frameworks.veomni.checkpoints import resume_command
+from orchestrator.frameworks.veomni import checkpoints, plan
 from orchestrator.models.framework import Framework
 from orchestrator.node.trainers import veomni
 
@@ -10,10 +9,13 @@ FRAMEWORK = Framework(
     step_reader=veomni.step_reader,
     find_checkpoints=veomni.find_checkpoints,
     node_module="veomni",
-    resume_command=resume_command,
+    resume_command=checkpoints.resume_command,
     read_total_steps=veomni.read_total_steps,
     estimates_total=True,
     read_resume=veomni.read_resume,
     checkpoint_subfolder="checkpoints",
     recipe_keys=("framework_version", "source", "max_rows"),
+    merger=checkpoints.merger,
+    assets_folder=checkpoints.ASSETS,
+    branch_words=checkpoints.branch_words,
 )

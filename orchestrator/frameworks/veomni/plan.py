@@ -7,6 +7,7 @@ from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation, torchrun
+from orchestrator.frameworks.common.settings import host_paths
 from orchestrator.models.framework import Launch, Request
 
 _BATCH, _MICRO_BATCH = "--train.global_batch_size", "--train.micro_batch_size"
@@ -59,6 +60,8 @@ def plan(request: Request) -> Launch:
         save_every=f.number(settings, "--train.checkpoint.save_steps", 100) or None,
         checkpoint_bytes=parameters and parameters * 12,
         needs_shared_disk=True,
+        outputs_dir=request.outputs_dir,
+        host_paths=host_paths(settings, request),
     )
 
 
@@ -76,5 +79,5 @@ def _value_problems(settings: Mapping[str, Sequence[str]], request: Request) -> 
         yield Problem(
             "VeOmni refuses to export weights with this image's torch 2.12, "
             "and says so only when training ends",
-            f"{_EXPORT} false; VeOmni's scripts/merge_dcp_to_hf.py converts a checkpoint",
+            f"{_EXPORT} false; clusterctl export converts a checkpoint",
         )

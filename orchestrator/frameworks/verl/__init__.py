@@ -1,7 +1,8 @@
 """verl's PPO and GRPO trainer, as a Ray job."""
 
-from orchestrator.frameworks.verl import checkpoints, plan
+from orchestrator.frameworks.verl import checkpoints, merger, plan
 from orchestrator.models.framework import Framework
+from orchestrator.node.prepare.epochs import STEPS
 from orchestrator.node.trainers import step_lines, verl
 
 FRAMEWORK = Framework(
@@ -16,5 +17,9 @@ FRAMEWORK = Framework(
     read_resume=step_lines.read_resume,
     loads_whole_checkpoint=False,
     local_modules=("torch", "verl"),
-    recipe_keys=("framework_version", "local_overrides", "toy_overrides"),
+    recipe_keys=("framework_version", "source", "eval_data", "local_overrides", "toy_overrides"),
+    merger=merger.merger,
+    steps_setting=STEPS,
+    with_steps=checkpoints.with_steps,
+    branch_words=checkpoints.branch_words,
 )

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.frameworks.verl.overrides import parse_overrides, setting
+from orchestrator.frameworks.common.settings import changed_settings
+from orchestrator.frameworks.verl.overrides import Override, parse_overrides, setting
+from orchestrator.node.prepare.epochs import EPOCHS, STEPS, epochs_for_any_data
 
 
 def given_step(command: Sequence[str]) -> int | None:
@@ -24,9 +26,27 @@ def resume_command(command: Sequence[str], path: str) -> list[str]:
         setting("trainer.resume_mode", "resume_path"),
         setting("trainer.resume_from_path", path),
     ]
-    keys = {override.key for override in resume}
+    return _with(command, resume)
+
+
+def with_steps(command: Sequence[str], steps: int) -> list[str]:
+    return _with(command, [setting(STEPS, steps), setting(EPOCHS, epochs_for_any_data(steps))])
+
+
+def branch_words(parent: Sequence[str], command: Sequence[str]) -> list[str]:
+    """An optimizer's saved state would bring the parent's learning rate back."""
+    changed = changed_settings(parent, command)
+    return [
+        f"++{role}.checkpoint.load_contents=[model]"
+        for role in ("actor_rollout_ref.actor", "critic")
+        if any(key.startswith(f"{role}.optim") for key in changed)
+    ]
+
+
+def _with(command: Sequence[str], overrides: list[Override]) -> list[str]:
+    keys = {override.key for override in overrides}
     kept = [str(each) for each in parse_overrides(command[3:]) if each.key not in keys]
-    return [*command[:3], *kept, *map(str, resume)]
+    return [*command[:3], *kept, *map(str, overrides)]
 
 
 def estimate_bytes(parameters: int, has_critic: bool, uses_lora: bool) -> int:

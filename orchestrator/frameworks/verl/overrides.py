@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -130,9 +130,30 @@ def key_problem(override: Override, release: str | None) -> Problem | None:
             f"{key} is a key of verl {releases[-1]}, and this job runs verl {release}",
             f"leave it out, or name an image with verl {releases[-1]} with --image",
         )
-    candidates = [k for k, found in known_keys().items() if release is None or release in found]
-    same_ending = [candidate for candidate in candidates if candidate.endswith(f".{key}")]
-    match = min(same_ending, key=len, default=None) or closest(key, candidates, cutoff=0.75)
-    escape = f"to add a key that clusterctl does not know, write ++{key}{override.assignment}"
-    hint = f"did you mean {match}{override.assignment}?" if match else escape
-    return Problem(f"verl has no key {key}", hint)
+    return _unknown(
+        override, [k for k, found in known_keys().items() if release is None or release in found]
+    )
+
+
+def fork_key_problem(override: Override, keys: Collection[str]) -> Problem | None:
+    key = override.key
+    if override.prefix == "+" and key in keys and not isinstance(override.value, dict | list):
+        return Problem(f"{key} exists, so Hydra refuses to add it", f"{key}{override.assignment}")
+    if key in keys or "+" in override.prefix or key.partition(".")[0] in ("hydra", ENGINE_GROUP):
+        return None
+    return _unknown(override, sorted(keys), "the recipe's verl")
+
+
+def _unknown(override: Override, known: list[str], trainer: str = "verl") -> Problem:
+    key, value = override.key, override.assignment
+    # By the last part alone, since all keys of a long section look alike.
+    near = [each for each in known if closest(_last(key), [_last(each)], cutoff=0.6)]
+    same_ending = [candidate for candidate in known if candidate.endswith(f".{key}")]
+    match = min(same_ending, key=len, default=None) or closest(key, near, cutoff=0.75)
+    escape = f"to add a key that clusterctl does not know, write ++{key}{value}"
+    hint = f"did you mean {match}{value}? Or, {escape}" if match else escape
+    return Problem(f"{trainer} has no key {key}", hint)
+
+
+def _last(key: str) -> str:
+    return key.rpartition(".")[2]

@@ -1,11 +1,22 @@
 """Builds verl's command from a recipe, the cluster's size and the user's overrides."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 
 from orchestrator.errors import BadInput, Problem, choices_hint
 from orchestrator.frameworks.common import preparation
 from orchestrator.frameworks.common.model_size import count_parameters
-from orchestrator.frameworks.verl import batches, epochs, lengths, models, releases, reward, toy
+from orchestrator.frameworks.common.settings import host_paths
+from orchestrator.frameworks.verl import (
+    batches,
+    epochs,
+    fork,
+    lengths,
+    models,
+    releases,
+    reward,
+    toy,
+)
 from orchestrator.frameworks.verl.batches import ROLLOUT, Settings
 from orchestrator.frameworks.verl.checkpoints import estimate_bytes
 from orchestrator.frameworks.verl.memory import UTILIZATION
@@ -15,16 +26,19 @@ from orchestrator.frameworks.verl.overrides import (
     ENGINE_GROUP,
     Override,
     added,
+    fork_key_problem,
     key_problem,
     parse_overrides,
     setting,
     spelled_for,
 )
-from orchestrator.models.framework import Launch, Request, Source
+from orchestrator.models.framework import Launch, Request
+from orchestrator.node.host.samples import ROLLOUTS
 from orchestrator.node.prepare.cache import held_out
 from orchestrator.node.prepare.epochs import EPOCHS
 
-_DATA_FILES = {"data.train_files": "train.parquet", "data.val_files": "test.parquet"}
+_DATA_FILES = ("data.train_files", "data.val_files")
+_DUMPS = "trainer.rollout_data_dir"
 _ROLLOUT_ENGINES = ("vllm", "sglang", "trtllm")
 _OWN_PRUNING = (
     "trainer.max_actor_ckpt_to_keep",
@@ -84,8 +98,8 @@ def plan(request: Request) -> Launch:
     resized = [f"{key}={size}" for key, size in fitted.items() if key not in own_keys]
     if resized:
         notes.append(f"sized for {gpus} GPUs: {' '.join(resized)}")
-    data_folder = preparation.data_folder(request, request.data, row_format)
-    placed = _placement(request, data_folder)
+    sets = _data_sets(request, row_format)
+    placed = _placement(request, sets["--data"][-1], sets.get("--eval-data", sets["--data"])[-1])
     chosen = [each for each in of_recipe if each.key in {default.key for default in placed}]
     overrides = _merge(
         [*base, *(setting(*item) for item in fitted.items()), *placed, *chosen, *own]
@@ -102,8 +116,9 @@ def plan(request: Request) -> Launch:
     settings = _settings(_with_implied(overrides, release))
 
     problems = [
-        *_key_problems([*of_recipe, *own], release),
+        *_key_problems([*of_recipe, *own], request, release),
         *_placement_problems(placed, settings),
+        *_eval_problems(request, own_keys),
         *reward.problems(settings, request),
         *_value_problems(settings, request),
         *releases.image_problems(settings, request, batches.uses_critic(settings)),
@@ -116,7 +131,7 @@ def plan(request: Request) -> Launch:
         problems += batches.with_whole_fix(of_sizes, settings, gpus, release)
     prepares_data = not own_keys >= set(_DATA_FILES)
     if prepares_data:
-        problems += _data_problems(request.data, row_format, settings, release)
+        problems += _data_problems(request, row_format, settings, release)
     if problems:
         raise BadInput.from_problems(problems)
 
@@ -131,12 +146,12 @@ def plan(request: Request) -> Launch:
         key: models.folder_of(name, request) for key, name in models.hub_models(settings).items()
     }
     arguments = [str(override) for override in models.with_folders(overrides, folders)]
-    data = [row_format, request.data.kind, request.data.location, data_folder]
-    prepare = _prepare_command(request, settings, data if prepares_data else [], own_keys)
+    prepare = _prepare_command(request, settings, sets if prepares_data else {}, own_keys)
+    dumps = settings.get(_DUMPS)
     if request.on_cpu:
         notes.append("on CPU the rollout runs on transformers; a cluster uses vLLM")
     elif own_keys & set(_DATA_FILES):
-        notes.append("data.*_files are paths in the containers; --data takes care of copying")
+        notes.append("data.*_files are paths on the hosts; --data copies from this machine")
     return Launch(
         prepare=[*prepare, "--", *arguments],
         command=["python3", "-m", "verl.trainer.main_ppo", *arguments],
@@ -149,18 +164,43 @@ def plan(request: Request) -> Launch:
         validate_every=_interval(settings, "trainer.test_freq"),
         checkpoint_bytes=None if ACTOR_MODEL in own_keys else _checkpoint_bytes(request, settings),
         needs_shared_disk=_loads_all_shards(settings),
+        python_path=_python_path(request),
+        job_env=reward.imports(settings, request),
+        outputs_dir=request.outputs_dir,
+        rollouts_dir=str(PurePosixPath(request.outputs_dir, str(dumps))) if dumps else None,
+        host_paths=host_paths(settings, request),
     )
 
 
+def _data_sets(request: Request, row_format: str) -> dict[str, list[str]]:
+    """By the flag that readies each on the nodes: its format, kind, location and folder."""
+    uses = {"--data": ["train"] if request.eval_data else [], "--eval-data": ["test"]}
+    return {
+        flag: [
+            *(row_format, data.kind, data.location),
+            preparation.data_folder(request, data, row_format, *uses[flag]),
+        ]
+        for flag, data in (("--data", request.data), ("--eval-data", request.eval_data))
+        if data
+    }
+
+
+def _python_path(request: Request) -> list[str]:
+    return preparation.python_path(request, preparation.source_of(request)[0])
+
+
 def _prepare_command(
-    request: Request, settings: Settings, data: list[str], own_keys: set[str]
+    request: Request, settings: Settings, sets: dict[str, list[str]], own_keys: set[str]
 ) -> list[str]:
     assert request.model
     command = ["python3", "-m", "clusterctl_node.prepare.verl"]
     for name in dict.fromkeys(models.hub_models(settings).values()):
         command += ["--hub-model", name, models.folder_of(name, request)]
-    if data:
-        command += ["--data", *data]
+    for flag, words in sets.items():
+        command += [flag, *words]
+    command += preparation.source_of(request)[1]
+    command += [f"--python-path={folder}" for folder in _python_path(request)]
+    command += [f"--imports={each}" for each in reward.imports(settings, request).values()]
     if request.model.kind == "generated" and ACTOR_MODEL not in own_keys:
         command.append("--generate-model")
     if batches.uses_critic(settings):
@@ -215,22 +255,28 @@ def _settings(overrides: Iterable[Override]) -> Settings:
     return settings
 
 
-def _placement(request: Request, data_folder: str) -> list[Override]:
+def _placement(request: Request, train_folder: str, test_folder: str) -> list[Override]:
     assert request.model
     return [
-        *(setting(key, f"{data_folder}/{file}") for key, file in _DATA_FILES.items()),
+        setting("data.train_files", f"{train_folder}/train.parquet"),
+        setting("data.val_files", f"{test_folder}/test.parquet"),
         setting(ACTOR_MODEL, request.model.location),
         setting("trainer.nnodes", request.nodes),
         setting("trainer.n_gpus_per_node", request.gpus_per_node),
         setting("trainer.experiment_name", request.run_name),
         setting("trainer.default_local_dir", request.checkpoint_dir),
+        setting(_DUMPS, f"{request.checkpoint_dir}/{ROLLOUTS}"),
     ]
 
 
-def _key_problems(own: list[Override], release: str | None) -> list[Problem]:
-    if any(override.key == ENGINE_GROUP for override in own):
+def _key_problems(own: list[Override], request: Request, release: str | None) -> list[Problem]:
+    """The keys of a verl from a repository are checked on the nodes, which have it."""
+    folder = request.source and request.source.local_path
+    keys = fork.keys_of(folder) if folder else None
+    if any(each.key == ENGINE_GROUP for each in own) or (request.recipe.source and not keys):
         return []
-    return [problem for override in own if (problem := key_problem(override, release))]
+    found = (fork_key_problem(o, keys) if keys else key_problem(o, release) for o in own)
+    return list(filter(None, found))
 
 
 def _placement_problems(placed: list[Override], settings: Settings) -> Iterator[Problem]:
@@ -244,8 +290,13 @@ def _placement_problems(placed: list[Override], settings: Settings) -> Iterator[
         if key in flags and value != override.value:
             message = f"{key}={value} disagrees with this run's {override.value}"
             yield Problem(message, f"leave it out, and use {flags[key]}")
-        elif value in ("", None, []):
+        elif value in ("", None, []) and key != _DUMPS:
             yield Problem(f"{key} is empty", "is a shell variable unset? Leave it out, or fill it")
+
+
+def _eval_problems(request: Request, own_keys: set[str]) -> Iterator[Problem]:
+    if request.eval_data and "data.val_files" in own_keys:
+        yield Problem("data.val_files would take the place of eval_data", "leave one of them out")
 
 
 def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
@@ -288,14 +339,18 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
 
 
 def _data_problems(
-    data: Source, row_format: str, settings: Settings, release: str | None
+    request: Request, row_format: str, settings: Settings, release: str | None
 ) -> list[Problem]:
-    batch = settings.get(batches.BATCH)
+    batch, data = settings.get(batches.BATCH), request.data
+    assert data
     try:
         counts = preparation.count_rows(data, row_format)
+        if request.eval_data:
+            preparation.count_rows(request.eval_data, row_format)
     except BadInput as error:
         return error.problems
-    rows = counts and counts["train"] - (0 if "test" in counts else held_out(counts["train"]))
+    is_whole = request.eval_data or "test" in (counts or {})
+    rows = counts and counts["train"] - (0 if is_whole else held_out(counts["train"]))
     if isinstance(rows, int) and isinstance(batch, int) and rows < batch:
         message = f"the {rows} training rows in {data} do not fill one batch of {batch}"
         return [Problem(message, f"lower {batches.BATCH}, or add rows")]

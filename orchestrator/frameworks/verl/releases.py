@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.errors import Problem
+from orchestrator.frameworks.verl import fork
 from orchestrator.models.framework import Request
 
 # The amd-integration branch of ROCm/verl, which lies between the releases 0.7.1 and 0.8.0.
@@ -31,6 +32,9 @@ def _runs_amd_image(request: Request) -> bool:
 
 def release_of(request: Request) -> str | None:
     """None when it is not known. What an image is known to hold outranks the recipe's word."""
+    if request.recipe.source:
+        folder = request.source and request.source.local_path
+        return release_named(fork.version_of(folder)) if folder else None
     if request.on_cpu:
         return _CPU_RELEASE
     if _runs_amd_image(request):
@@ -41,7 +45,7 @@ def release_of(request: Request) -> str | None:
 def image_problems(
     settings: Mapping[str, Any], request: Request, has_critic: bool
 ) -> Iterator[Problem]:
-    if not _runs_amd_image(request):
+    if not _runs_amd_image(request) or request.recipe.source:
         return
     for role in ("actor_rollout_ref", "critic") if has_critic else ("actor_rollout_ref",):
         key = f"{role}.model.use_remove_padding"

@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import Problem
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.overrides import Override, setting
 from orchestrator.models.framework import Request
+from orchestrator.node.prepare.worker_setup import IMPORTS_VARIABLE
 from orchestrator.util.text import read_text
 
 PATH, _NAME = "reward.custom_reward_function.path", "reward.custom_reward_function.name"
@@ -27,6 +28,15 @@ def placed(override: Override, request: Request) -> Override:
     if path == override.value:
         return override
     return replace(setting(override.key, path), prefix=override.prefix)
+
+
+def imports(settings: Settings, request: Request) -> dict[str, str]:
+    """verl loads a function by its path, so the files beside it could not be imported."""
+    if request.files is None:
+        return {}
+    function, top = PurePosixPath(str(settings.get(PATH, ""))), request.files.location
+    beside = [str(function.parent)] if function.is_relative_to(top) else []
+    return {IMPORTS_VARIABLE: ":".join(dict.fromkeys([*beside, top]))}
 
 
 def problems(settings: Settings, request: Request) -> Iterator[Problem]:

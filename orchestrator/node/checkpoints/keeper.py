@@ -88,6 +88,8 @@ class Keeper:
             for host, listing in held.listings.items()
         }
         self.disks.call(checkpoint_files.remove, {h: [own] for h, own in names.items() if own})
+        with_rollouts = [host for host, listing in held.listings.items() if listing.has_rollouts]
+        self.disks.call(checkpoint_files.trim_samples, dict.fromkeys(with_rollouts, ()))
         return [each for each in held.complete if each not in outdated]
 
     def prune_and_mirror(self, copy: Callable[[Sequence[Copy]], None]) -> tuple[Holdings, bool]:

@@ -18,7 +18,7 @@ _BLOCK_BYTES = 2**20
 _WRITE_BACK_BYTES = 64 * 2**20
 
 
-def _pump(header: bytes, source: IO[bytes], write: Callable[[bytes], object], size: int) -> bytes:
+def pump(header: bytes, source: IO[bytes], write: Callable[[bytes], object], size: int) -> bytes:
     """Returns the line with the checksum, which covers the file's name too."""
     checksum = zlib.crc32(header)
     while size:
@@ -38,7 +38,7 @@ def send(run_folder: str, files: Sequence[str], stream: IO[bytes]) -> None:
             before = os.fstat(file.fileno())
             header = json.dumps([name, before.st_size, before.st_mode & 0o777]).encode() + b"\n"
             stream.write(header)
-            checksum = _pump(header, file, stream.write, before.st_size)
+            checksum = pump(header, file, stream.write, before.st_size)
             after = os.fstat(file.fileno())
         if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
             raise OSError(f"{name} changed while it was read")
@@ -61,7 +61,7 @@ def receive(run_folder: str, checkpoint: str, stream: IO[bytes]) -> None:
             with draft.open("xb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 draft.chmod(mode)
-                if _pump(header, stream, _writer(file), size) != stream.readline():
+                if pump(header, stream, _writer(file), size) != stream.readline():
                     raise OSError(f"the copy of {name} differs from the original")
                 file.flush()
                 os.fsync(file.fileno())

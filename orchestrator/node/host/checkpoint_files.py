@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Iterator
 
 from .checkpoint_manifest import Manifest
+from .samples import OUTPUTS, ROLLOUTS
+from .samples import trim_samples as trim_samples
 from .shard_files import DCP_METADATA, is_whole, shards_named_by
 
 # Every file of clusterctl's own in the folder starts so.
 OWN_PREFIX = ".clusterctl"
 MANIFEST, DRAFT_PREFIX = f"{OWN_PREFIX}.json", f"{OWN_PREFIX}-draft-"
-_OWNER, _SET_ASIDE = f"{OWN_PREFIX}-owner", ".set-aside-"
+OWNER, _SET_ASIDE = f"{OWN_PREFIX}-owner", ".set-aside-"
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Listing:
     owner: str | None = None
     mount_point: str = ""
     free_bytes: int = 0
+    has_rollouts: bool = False
 
 
 def list_checkpoints(run_folder: str) -> Listing:
@@ -62,12 +65,14 @@ def _list_entry(listing: Listing, entry: Path) -> None:
     if entry.is_symlink():
         with contextlib.suppress(ValueError):
             listing.linked += Path(os.path.realpath(entry)).relative_to(entry.parent).parts[:1]
-    elif entry.name == _OWNER:
+    elif entry.name == OWNER:
         listing.owner = entry.read_text(errors="replace")[:200]
     elif entry.name.startswith(_SET_ASIDE):
         listing.set_aside[entry.name] = entry.name[len(_SET_ASIDE) :].rpartition("-")[0]
     elif entry.name.startswith("."):
         return
+    elif entry.name == OUTPUTS:
+        listing.has_rollouts = (entry.parent / ROLLOUTS).is_dir()
     elif entry.is_dir():
         _list_folder(listing, entry)
     elif entry.suffix == ".txt":
@@ -132,7 +137,7 @@ def claim(run_folder: str, subfolder: str, owner: str) -> str:
     folder = Path(run_folder, subfolder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     for each in (Path(run_folder), folder):
-        (each / _OWNER).write_text(owner)
+        (each / OWNER).write_text(owner)
     return str(next(each for each in (folder, *folder.parents) if os.path.ismount(each)))
 
 

@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..container import say, stop
+from ..container import problem_with, say, stop
+from ..git import check_out
 from ..ray.on_each_node import on_every_node, ready_every_node
 from . import cache, hub, model_pins, toy
 from .epochs import Length
+from .reward_trial import problem_with_reward
 
 
 def _installed_verl() -> tuple[Path, str]:
@@ -48,12 +50,31 @@ def compose(overrides: list[str]) -> Any:
     return config
 
 
-def _prepare_data(row_format: str, kind: str, location: str, folder: str) -> None:
+def _fetch_source(repository: str, commit: str, folder: str) -> None:
+    cache.make_once(Path(folder), lambda draft: check_out(repository, commit, draft))
+
+
+def _use_own_code(options: argparse.Namespace) -> None:
+    if options.source:
+        work = functools.partial(_fetch_source, *options.source)
+        if problems := list(filter(None, on_every_node(problem_with, work))):
+            raise stop("; ".join(problems))
+        # Python would take the image's verl without a word.
+        if not Path(options.source[2], "verl/__init__.py").exists():
+            raise stop(f"{options.source[0]} has no verl at that commit")
+    sys.path[:0] = options.python_path
+
+
+def _prepare_data(row_format: str, kind: str, location: str, folder: str, use: str = "") -> None:
+    """With a `use`, which is train or test, the set is not split."""
+
     def fill(draft: Path) -> None:
         splits = {
             name: list(rows) for name, rows in cache.read_splits(kind, location, row_format).items()
         }
-        if "test" not in splits:
+        if use:
+            splits = {use: splits.get(use, splits["train"])}
+        elif "test" not in splits:
             rows, count = splits["train"], cache.held_out(len(splits["train"]))
             splits = {"train": rows[:-count], "test": rows[-count:]}
         for name, rows in splits.items():
@@ -88,6 +109,7 @@ class Needs:
     revisions: dict[str, str]
     # None where the epochs cannot run out.
     length: Length | None
+    eval_data: list[str] | None = None
 
 
 def _choose_revisions(names: list[str], run_folder: str) -> dict[str, str]:
@@ -122,6 +144,7 @@ def needs_of(options: argparse.Namespace, config: Any, version: str) -> Needs:
         links=links,
         revisions=_choose_revisions(list(links), run_folder),
         length=_length(config, version) if options.check_epochs else None,
+        eval_data=options.eval_data,
     )
 
 
@@ -129,7 +152,9 @@ def prepare_node(needs: Needs) -> None:
     from pyarrow.parquet import read_metadata
 
     if needs.data:
-        _prepare_data(*needs.data)
+        _prepare_data(*needs.data, *(["train"] if needs.eval_data else []))
+    if needs.eval_data:
+        _prepare_data(*[*needs.eval_data, "test"])
     files = [*needs.train_files, *needs.val_files]
     rows = {file: read_metadata(Path(file).expanduser()).num_rows for file in files}
     train_rows = sum(rows[file] for file in needs.train_files)
@@ -157,6 +182,10 @@ def prepare_node(needs: Needs) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs=4, metavar=("FORMAT", "KIND", "LOCATION", "FOLDER"))
+    parser.add_argument("--eval-data", nargs=4, metavar=("FORMAT", "KIND", "LOCATION", "FOLDER"))
+    parser.add_argument("--source", nargs=3, metavar=("REPOSITORY", "COMMIT", "FOLDER"))
+    parser.add_argument("--python-path", action="append", default=[])
+    parser.add_argument("--imports", default="", help="folders for the end of the path")
     parser.add_argument("--generate-model", action="store_true")
     parser.add_argument(
         "--hub-model", nargs=2, action="append", default=[], metavar=("NAME", "FOLDER")
@@ -165,9 +194,16 @@ def main() -> None:
     parser.add_argument("--check-epochs", action="store_true")
     parser.add_argument("overrides", nargs="+")
     options = parser.parse_args()
-    needs = needs_of(options, compose(options.overrides), _installed_verl()[1])
+    _use_own_code(options)
+    config = compose(options.overrides)
+    needs = needs_of(options, config, _installed_verl()[1])
     paths = [*needs.train_files, *needs.val_files, *(m for m in needs.models if m.startswith("/"))]
     problems = ready_every_node(functools.partial(prepare_node, needs), needs, paths)
+    if not problems:
+        trial = problem_with_reward(
+            config, needs.train_files[0], options.python_path, options.imports
+        )
+        problems = [trial] if trial else []
     for problem in problems:
         say(f"error: {problem}")
     sys.exit(1 if problems else 0)

@@ -1,0 +1,90 @@
+"""`download`: what a run has written, and one of its checkpoints if that is asked for."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.commands.export import require_disk
+from orchestrator.errors import BadInput
+from orchestrator.models.run import Origin, RunRecord
+from orchestrator.node.host import run_folder
+from orchestrator.planning.branch import ORIGIN_FILE
+from orchestrator.runs import machines, stored_checkpoints
+from orchestrator.runs.machines import HERE, Machines
+from orchestrator.runs.stored_checkpoints import StepChoice
+from orchestrator.store.runs import RunStore
+from orchestrator.util import parallel
+
+log = logging.getLogger(__name__)
+_HINT = "name another --output"
+
+
+@dataclass(frozen=True)
+class Downloaded:
+    name: str
+    path: Path
+    bytes: int
+    # The folder for `submit --from`.
+    checkpoint: Path | None
+
+
+def download(run: RunStore, folder: Path, *, checkpoint: bool, step: StepChoice) -> Downloaded:
+    record = run.read()
+    if not record.has_started:
+        raise BadInput(f"{run.name} has not started, so it has written nothing", "clusterctl logs")
+    if record.outputs_dir is None and not checkpoint:
+        raise BadInput(
+            f"{run.name} has no folder of outputs, as with runs of an earlier release",
+            f"clusterctl download {run.name} --checkpoint, or clusterctl export {run.name}",
+        )
+    saved, size = None, 0
+    with machines.of_run(record) as hosts:
+        if checkpoint:
+            saved, size = _checkpoint(run, hosts, folder, step)
+        if record.outputs_dir:
+            size += _outputs(hosts, record, record.outputs_dir, folder)
+    return Downloaded(run.name, folder, size, saved)
+
+
+def _outputs(hosts: Machines, record: RunRecord, source: str, folder: Path) -> int:
+    """Where hosts have files of one name, the newest keeps it."""
+    if record.cluster.checkpoints_shared:
+        hosts = dict(list(hosts.items())[:1])
+    listed = parallel.on_each(hosts, lambda each: each.disk().call(run_folder.list_files, source))
+    files = [(host, name, file) for host, own in listed.items() for name, file in own.items()]
+    copies: dict[tuple[str, Path], dict[str, int]] = defaultdict(dict)
+    taken = set()
+    for host, name, file in sorted(files, key=lambda each: -each[2].time):
+        copies[host, folder / "other-hosts" / host if name in taken else folder][name] = file.size
+        taken.add(name)
+    total = sum(file.size for _, _, file in files)
+    there = run_folder.list_files(str(folder))
+    held = sum(there[name].size for name in taken if name in there)
+    require_disk(HERE, str(folder), total - held, _HINT)
+    folder.mkdir(parents=True, exist_ok=True)
+    for (host, into), sizes in copies.items():
+        machines.copy(hosts[host], source, sizes, HERE, str(into))
+    return total
+
+
+def _checkpoint(run: RunStore, hosts: Machines, folder: Path, step: StepChoice) -> tuple[Path, int]:
+    record = run.read()
+    held = stored_checkpoints.holdings_on(hosts, record)
+    chosen = stored_checkpoints.choose(held, record, step)
+    files = stored_checkpoints.files_of(held, chosen, record)
+    target, size = folder / f"step-{chosen.step}", stored_checkpoints.size_of(files.values())
+    origin = Origin.of(record, chosen.step).model_dump_json(indent=1)
+    if run_folder.is_taken(str(target)):
+        mark = target / ORIGIN_FILE
+        if not mark.is_file() or mark.read_text() != origin:
+            raise BadInput(f"{target} holds something else", _HINT)
+        log.info("%s is here already", target)
+        return target, size
+    draft = run_folder.draft_of(str(target))
+    require_disk(HERE, str(folder), size - run_folder.contents(draft).size, _HINT)
+    stored_checkpoints.gather(hosts, record.spec.checkpoint_dir, files, HERE, draft)
+    run_folder.publish(str(target), list(files), {ORIGIN_FILE: origin})
+    with run.editing() as stored:
+        stored.status.note_saved(chosen.step)
+    return target, size

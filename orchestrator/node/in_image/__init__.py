@@ -1,0 +1,1 @@
+"""Programs that run in a job's image, in a container of their own with no GPU."""

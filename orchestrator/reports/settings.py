@@ -1,0 +1,64 @@
+"""A run's settings by name, and those in which runs differ."""
+
+import re
+from collections.abc import Sequence
+
+from orchestrator.frameworks.common.settings import words_by_name
+from orchestrator.models.run import RunRecord
+
+# clusterctl sets these from the run's name and from `model`, `data` and `nodes`.
+_DERIVED = {
+    *("trainer.experiment_name", "trainer.nnodes", "trainer.n_gpus_per_node"),
+    *("--nnodes", "--nproc-per-node", "--actor-num-nodes", "--ref-load"),
+}
+_IN_CACHE = re.compile(r"/(data/[0-9a-f]{16}|uploads/[0-9a-f]{16}|models/|run-models/)")
+
+
+def settings_of(record: RunRecord) -> dict[str, str]:
+    """Without those that only follow from its name."""
+    spec = record.spec
+    inputs = {purpose: str(source) for purpose, source in spec.sources.items()}
+    for purpose in {"files", "source"} & set(inputs):
+        source = spec.sources[purpose]
+        inputs[purpose] = f"checksum {source.version}"
+    places = (spec.checkpoint_dir, *(spec.sources[p].location for p in inputs if p == "model"))
+    words = {
+        name: value
+        for name, value in words_by_name(spec.launch.command).items()
+        if name not in _DERIVED
+        and not _IN_CACHE.search(value)
+        and not value.strip("'").startswith(places)
+    }
+    return {
+        "recipe": spec.recipe,
+        **inputs,
+        "nodes": str(spec.nodes),
+        **({"image": spec.image} if spec.image else {}),
+        **({"from": str(spec.origin)} if spec.origin else {}),
+        **({"pip": " ".join(spec.pip)} if spec.pip else {}),
+        **{f"${name}": value for name, value in spec.user_env.items()},
+        **words,
+    }
+
+
+def differences(records: Sequence[RunRecord]) -> list[dict[str, str | None]]:
+    """For each run, its values of the settings that are not the same in all."""
+    each_own = list(map(settings_of, records))
+    names = dict.fromkeys(name for own in each_own for name in own)
+    differing = [name for name in names if len({own.get(name) for own in each_own}) > 1]
+    return [{name: own.get(name) for name in differing} for own in each_own]
+
+
+def short_names(names: Sequence[str]) -> dict[str, str]:
+    """The fewest last parts, and at least two, that tell each dotted name from the others."""
+
+    def ending(name: str, parts: int) -> str:
+        return ".".join(name.split(".")[-parts:])
+
+    def shortest(name: str) -> str:
+        for parts in range(2, name.count(".") + 1):
+            if sum(ending(other, parts) == ending(name, parts) for other in names) == 1:
+                return ending(name, parts)
+        return name
+
+    return {name: shortest(name) for name in names}
