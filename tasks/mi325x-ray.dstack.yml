@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: bdbbbf563367f24e
-# clusterctl-seal v1 7f7209b02804b6e6
+  clusterctl_fit: 36da8aea8afa1994
+# clusterctl-seal v1 05b3eeba40c71372

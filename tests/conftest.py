@@ -1,6 +1,8 @@
 import functools
 import json
 import os
+import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +63,23 @@ def shared(path):
     if not found.exists():
         pytest.skip(f"../shared/{path} is not here")
     return found
+
+
+def folder_in_memory():
+    """For tests that make thousands of small files. None if this machine has no room there."""
+    folder = "/dev/shm"
+    return folder if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 2**30 else None
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path):
+    """Most are on the disk, since a program in /dev/shm may not be allowed to run."""
+    makes_many = request.path.parent.name in ("frameworks", "hosts", "released", "simulated")
+    if not (makes_many and folder_in_memory()) or request.node.get_closest_marker("slow"):
+        yield tmp_path
+        return
+    with tempfile.TemporaryDirectory(dir=folder_in_memory()) as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(autouse=True)

@@ -116,7 +116,7 @@ SETTINGS = {
     "resumes_itself": True,
 }
 UNREAD = {
-    "ppo-gsm8k": "source eval_data max_rows model_flags command launch resumes_itself",
+    "ppo-gsm8k": "max_rows model_flags command launch resumes_itself",
     "lora-qwen35-mi100": "source eval_data framework_version toy_overrides command",
     "slime-qwen3-4b": "max_rows framework_version local_overrides resumes_itself",
     "veomni-qwen3-sft": "eval_data model_flags local_overrides launch",

@@ -59,9 +59,14 @@ def _sources(*modules: str) -> dict[str, str]:
     return found
 
 
+@functools.cache
+def _literal_of(module: str) -> str:
+    return repr(_sources(module))
+
+
 def bundle(action: str, module: str, *arguments: object) -> str:
     """An expression that calls `action` in `node/remote_call.py`, after the code that it needs."""
-    call = ", ".join(map(repr, (_sources(module), module, *arguments)))
+    call = ", ".join([_literal_of(module), *map(repr, (module, *arguments))])
     return f"{_sources('remote_call')['remote_call']}\n{action}({call})"
 
 

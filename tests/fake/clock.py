@@ -1,7 +1,8 @@
 """Virtual time for code that has threads and processes.
 
 One thread runs at a time, until it waits. Time passes only when all of them wait, so a run of
-hours takes as long as its work, and always interleaves in the same way.
+hours takes as long as its work, and always interleaves in the same way. The threads are
+greenlets, which start and switch far faster than the system's.
 """
 
 import io
@@ -9,8 +10,9 @@ import logging
 import math
 import os
 import sys
-import threading
 from pathlib import Path
+
+from greenlet import getcurrent, greenlet
 
 # A wait that outlasts this has no end in sight. The longest of the product's is six hours.
 MAX_SECONDS = 8 * 3600
@@ -43,11 +45,9 @@ class Process:
 
 
 class Task:
-    def __init__(self, process):
-        self.process, self.done = process, False
+    def __init__(self, process, thread):
+        self.process, self.thread, self.done = process, thread, False
         self.ready, self.deadline, self.signals = None, 0, []
-        self.turn = threading.Lock()
-        self.turn.acquire()
 
 
 class Clock:
@@ -55,7 +55,7 @@ class Clock:
         self.now, self.errors = 0.0, []
         # When set, every wait lasts to a multiple of this, so that long runs take fewer turns.
         self.tick, self.max_seconds = 0, MAX_SECONDS
-        self._test = self._current = Task(Process(["pytest"], 0, Path.cwd()))
+        self._test = self._current = Task(Process(["pytest"], 0, Path.cwd()), getcurrent())
         self._tasks = [self._test]
 
     @property
@@ -85,14 +85,10 @@ class Clock:
                 return False
             else:
                 task.ready, task.deadline = ready, deadline
-                self._hand_over()
-                task.turn.acquire()
+                self._hand_over().switch()
 
     def start_thread(self, function, process=None):
-        task = Task(process or self.process)
-
-        def run():
-            task.turn.acquire()
+        def run(*_):
             try:
                 if task.process.alive:
                     function()
@@ -104,10 +100,12 @@ class Clock:
             if task is task.process.main:
                 task.process.alive = False
             self._tasks.remove(task)
-            self._hand_over()
+            # A greenlet that ends gives the turn to its parent.
+            following = self._hand_over()
+            task.thread.parent = following
 
+        task = Task(process or self.process, greenlet(run, self._test.thread))
         self._tasks.append(task)
-        threading.Thread(target=run, daemon=True).start()
         return task
 
     def start_process(self, argv, function, folder):
@@ -152,4 +150,4 @@ class Clock:
         if self.process is not before:
             before.leave()
             self.process.enter()
-        self._current.turn.release()
+        return self._current.thread

@@ -84,7 +84,7 @@ class ControlMachine:
                 signal=lambda number, act: clock.process.signal_handlers.update({number: act}),
                 pthread_kill=lambda task, number: task.signals.append(number),
             ),
-            filelock: Overlay(filelock, FileLock=functools.partial(FileLock, clock)),
+            filelock: Overlay(filelock, FileLock=functools.partial(FileLock, clock, {})),
             os: Overlay(os, getpid=lambda: self.pid_of(clock.process), fsync=self._fsync),
             shutil: Overlay(shutil, disk_usage=self._disk_usage),
             subprocess: Overlay(subprocess, Popen=self._popen),
@@ -194,19 +194,21 @@ class Event:
 
 
 class FileLock:
-    """The real lock, waited for in virtual time."""
+    """Among this machine's processes, which all live in this one."""
 
-    def __init__(self, clock, path):
-        self._clock, self._lock = clock, filelock.FileLock(path)
+    def __init__(self, clock, holders, path):
+        self._clock, self._holders, self._path = clock, holders, str(path)
+
+    @property
+    def is_locked(self):
+        return self._holders.get(self._path) is self
 
     def acquire(self, timeout=None):
-        while True:
-            try:
-                return self._lock.acquire(timeout=0)
-            except filelock.Timeout:
-                if timeout == 0:
-                    raise
+        while self._holders.setdefault(self._path, self) is not self:
+            if timeout == 0:
+                raise filelock.Timeout(self._path)
             self._clock.sleep(0.5)
 
-    def __getattr__(self, name):
-        return getattr(self._lock, name)
+    def release(self):
+        if self.is_locked:
+            del self._holders[self._path]

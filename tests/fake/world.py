@@ -15,6 +15,7 @@ from orchestrator.clients.dstack import api, servers
 from orchestrator.clients.ssh import connection, tunnel
 from orchestrator.node.checkpoints import transfer
 from orchestrator.node.host import checkpoint_files
+from orchestrator.store import fleets
 from orchestrator.store.home import home
 from orchestrator.store.runs import RunStore
 from tests.conftest import Result
@@ -39,6 +40,20 @@ def _remembering(read):
         if known.get(run.name, [None])[0] != data:
             known[run.name] = data, pickle.dumps(read(run))
         return pickle.loads(known[run.name][1])
+
+    return remembered
+
+
+def _remembering_fleets(load):
+    """A fleet's hosts are never changed once it is stored, so its readers can share them."""
+    known = {}
+
+    def remembered(path, model):
+        if not path.exists():
+            return None
+        if (data := path.read_bytes()) not in known:
+            known[data] = load(path, model)
+        return known[data].model_copy()
 
     return remembered
 
@@ -68,14 +83,19 @@ class World:
     def install(self, monkeypatch):
         session = functools.partial(ray_dashboard.Session, self)
         network = {requests: Overlay(requests, Session=session, post=self._post)}
-        replace_in_product(monkeypatch, self.control.overlays() | network)
+        replace_in_product(
+            monkeypatch, self.control.overlays() | network | {home: functools.cache(home)}
+        )
         monkeypatch.setattr(connection, "_log_in", functools.partial(hosts.log_in, self))
         monkeypatch.setattr(tunnel, "forward_port", functools.partial(hosts.forward_port, self))
         monkeypatch.setattr(api, "Dstack", functools.partial(FakeDstack, self))
         answers = self.control.embedded_server_answers
         monkeypatch.setattr(servers, "answers", lambda *_, **__: answers())
         monkeypatch.setattr(RunStore, "read", _remembering(RunStore.read))
-        # The fake disks are this machine's, and need not be synced.
+        monkeypatch.setattr(fleets, "load_record", _remembering_fleets(fleets.load_record))
+        # The fake disks are this machine's. They are not synced, and `Host` names their mounts.
+        unmounted = Overlay(os.path, ismount=bool)
+        monkeypatch.setattr(checkpoint_files, "os", Overlay(os, path=unmounted))
         monkeypatch.setattr(transfer, "os", Overlay(os, fsync=lambda _: None))
         monkeypatch.setattr(checkpoint_files, "is_whole", functools.partial(hosts.is_whole, self))
         for name in ("propagate", "level"):
@@ -148,24 +168,11 @@ class World:
 
 
 @contextlib.contextmanager
-def _on_one_core():
-    """Only one thread runs at a time, and waking the next on another core is slow."""
-    cores = sorted(os.sched_getaffinity(0))
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}")[2:])
-    os.sched_setaffinity(0, [cores[worker % len(cores)]])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
-@contextlib.contextmanager
 def open_world(folder, monkeypatch, gpus=2, hosts=3):
     folder.mkdir()
     world = World(folder, gpus, hosts)
     world.install(monkeypatch)
-    with _on_one_core():
-        try:
-            yield world
-        finally:
-            world.close()
+    try:
+        yield world
+    finally:
+        world.close()

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import os
 import random
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import clusterctl
+from tests.conftest import folder_in_memory
 from tests.fake.world import open_world
 from tests.lab.cluster import write_scripted_inputs
 from tests.simulated.conftest import JOB
@@ -128,7 +128,7 @@ class Schedule(Invariants):
 
 def play(seed):
     """Returns how the run ended. A failure names the seed, and tells the run's story."""
-    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    memory = folder_in_memory()
     with tempfile.TemporaryDirectory(dir=memory) as name, pytest.MonkeyPatch.context() as patch:
         folder = Path(name)
         patch.setenv("HOME", name)
