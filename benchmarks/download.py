@@ -42,7 +42,7 @@ def main() -> None:
         rounds = [one_round(lab) for _ in range(ROUNDS)]
     own, peak, scp = map(statistics.median, zip(*rounds, strict=True))
     print_ratio("Copying 2 GB home", own, scp, 1.25)
-    print_megabytes("The same: memory, beside no files", peak, small, small + 20)
+    print_megabytes("The same: memory, beside no files", peak, small, round(small) + 20)
     print("Each round:", [[round(value, 1) for value in each] for each in rounds], file=sys.stderr)
 
 

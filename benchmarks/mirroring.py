@@ -36,7 +36,7 @@ def keeper_script(lab: UsersLab) -> str:
     keeper = f"sh {KEEPER_SCRIPT}"
     return (
         f"echo {shlex.quote(json.dumps(asdict(settings)))} | {keeper} start {FOLDER} && "
-        f"{keeper} finish {FOLDER} && flock /run/clusterctl/keepers/*/lock "
+        f"{keeper} finish {FOLDER} && flock /run/clusterctl/keepers/*/lock true && "
         "grep '\"mirrored_step\": 1' /run/clusterctl/keepers/*/report"
     )
 

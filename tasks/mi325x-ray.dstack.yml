@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 36da8aea8afa1994
-# clusterctl-seal v1 05b3eeba40c71372
+  clusterctl_fit: 28a0e4e5ba34e0c1
+# clusterctl-seal v1 528702909a7fef6f

@@ -112,7 +112,9 @@ def _copy_here(
     with tempfile.TemporaryFile() as script, tempfile.TemporaryFile() as errors:
         script.write(script_for(file_stream.send_over_ssh, [old, parts]))
         script.seek(0)
-        with subprocess.Popen(python, stdin=script, stdout=subprocess.PIPE, stderr=errors) as ssh:
+        with subprocess.Popen(
+            python, stdin=script, stdout=subprocess.PIPE, stderr=errors, pipesize=2**20
+        ) as ssh:
             assert ssh.stdout
             try:
                 # A login may print something of its own first.

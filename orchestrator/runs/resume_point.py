@@ -1,5 +1,7 @@
 """The checkpoint that a run continues from, and the hosts that it needs for that."""
 
+import contextlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -184,7 +186,10 @@ class _Choice:
         ever = dict.fromkeys(host for each in record.status.history for host in each.hosts)
         absent = self._absent([*ever] or record.cluster.hosts)
         # The shards of the checkpoint that it branches from are where its first attempt ran.
-        if absent and (has_progress or found or start or len(absent) == len(ever)):
+        may_be_there = has_progress or len(absent) == len(ever)
+        if self._rollback and self._rollback.at_most < first_due:
+            may_be_there = False  # no host can have an earlier one
+        if absent and (may_be_there or found or start):
             raise self._needed(absent, "the other hosts hold no complete checkpoint")
         if self._rollback:
             step, reason = self._rollback.at_most, self._rollback.reason
@@ -197,6 +202,8 @@ class _Choice:
             reached = max([self._record.progress.step or 0, *(each.step for each in found)])
             return f"it reached step {reached}, and no checkpoint was saved to continue from"
         last = next((each for each in found if each.step == step), None)
+        if last and not last.flaw and not self._is_healthy_enough(last):
+            return f"the steps up to {step} were not finite, and no earlier checkpoint is left"
         if last and not last.flaw:
             return "each host has only its own shards, and this trainer loads all of them"
         where = self._record.spec.checkpoint_dir
@@ -214,10 +221,19 @@ class _Choice:
         )
 
 
+def _require_any(held: Holdings, record: RunRecord) -> None:
+    """With all hosts in view. Among the chosen ones, those left out would seem worth a wait."""
+    limit = record.status.rollback.at_most if record.status.rollback else math.inf
+    if not any(each.step <= limit for each in held.complete):
+        with contextlib.suppress(CheckpointUnknown):
+            _Choice(held, record).make()
+
+
 def rank_hosts(disks: checkpoints.Disks, record: RunRecord) -> list[str]:
     """Best first: the run's own, then spares, then those that it has lost.
 
     A host comes first regardless if it has a part of the checkpoint that no better one has.
+    For a run that is under way, raises NoCheckpoint if no choice of hosts could continue.
     """
     losses = Counter(host for each in record.status.history for host in each.lost_hosts)
     own_first = sorted(disks, key=lambda host: host not in record.cluster.hosts)
@@ -235,6 +251,8 @@ def rank_hosts(disks: checkpoints.Disks, record: RunRecord) -> list[str]:
         return chosen.step if chosen else 0
 
     if (best := step_on(fit)) is None:
+        if not record.is_over and record.has_started:
+            _require_any(held.on(fit), record)
         return sorted(own_first, key=lambda host: host not in fit)
     taken = fit
     for host in reversed(fit):

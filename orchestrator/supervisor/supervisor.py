@@ -35,7 +35,7 @@ from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
 _PAUSE_SECONDS, _PAUSE_AFTER_A_CHECK_SECONDS = 10, 600
-_JOB_STOPS_SECONDS = 60
+_JOB_STOPS_SECONDS, _LONGEST_TRY_SECONDS = 60, 240
 
 
 class Supervisor:
@@ -224,8 +224,9 @@ class Supervisor:
             # One whose steps were not finite is still running.
             with contextlib.suppress(ClusterctlError):
                 self._stop_jobs()
-        wait, last_kind = Wait(None), None
+        waited, last_kind = 0.0, None
         while True:
+            began = time.monotonic()
             try:
                 return self._backend.provision(restart=restart, doubt_fabric=doubt_fabric)
             except resume_point.NoCheckpoint as error:
@@ -233,10 +234,11 @@ class Supervisor:
             except ClusterctlError as error:
                 if record.spec.is_local:
                     raise FatalError(str(error)) from error
-                if wait.elapsed > record.policy.host_timeout:
-                    waited = format_duration(wait.elapsed)
+                # Added up, since this machine may sleep through hours in which the hosts are back.
+                waited += min(time.monotonic() - began, _LONGEST_TRY_SECONDS)
+                if waited > record.policy.host_timeout:
                     raise FatalError(
-                        f"no healthy cluster was available in {waited}: {error}"
+                        f"no healthy cluster was available in {format_duration(waited)}: {error}"
                     ) from error
                 # A message may hold numbers that change at each try, and its fix does not.
                 if (kind := (type(error), error.hint)) != last_kind:
@@ -245,7 +247,9 @@ class Supervisor:
                 pause = _PAUSE_SECONDS
                 if isinstance(error, preflight.FabricCheckFailed):
                     pause = _PAUSE_AFTER_A_CHECK_SECONDS
-                time.sleep(min(pause, max(record.policy.host_timeout - wait.elapsed, 1)))
+                seconds = min(pause, max(record.policy.host_timeout - waited, 1))
+                time.sleep(seconds)
+                waited += seconds
 
     def _has_new_checkpoint(self) -> bool:
         record = note_newest(self._run, self._backend)

@@ -240,3 +240,28 @@ def test_a_step_that_was_named_by_mistake_does_not_stick(world):
     world.finish(mistake, expect=1)
     world.clusterctl("resume", "--detach")
     finished(world, repeated=[7])
+
+
+@pytest.mark.parametrize("is_back", [True, False])
+def test_no_host_is_waited_for_once_the_only_checkpoint_is_known_to_be_corrupt(world, is_back):
+    pause_after_step_4(world, "--skip-check")
+    world.wait_until("a", mirrored_step=3)
+    for file in world.folder.glob("hosts/*/checkpoints/a/global_step_3/actor/*rank_0.pt"):
+        file.write_bytes(bytes(30) + file.read_bytes()[30:])
+    lose(world, "gpu-2")
+    world.until(lambda: "in place of gpu-2" in story(world))
+    world.hosts["gpu-2"].cut_off = not is_back
+    world.wait_until("a", state="failed")
+    assert "could not load the checkpoint of step 3" in world.record("a")["reason"]
+
+
+def test_a_pause_of_this_machine_is_no_wait_for_a_host(world):
+    pause_after_step_4(world, "--skip-check", "--no-mirror", "--host-timeout=10m")
+    world.clock.tick = 5
+    lose(world, "gpu-2")
+    world.until(lambda: "waiting for the hosts" in story(world))
+    (supervisor,) = world.control.running("supervisor")
+    supervisor.paused_until = world.clock.now + 3600
+    world.clock.sleep(3660)
+    world.hosts["gpu-2"].cut_off = False
+    finished(world, repeated=[4])

@@ -138,6 +138,10 @@ class Invariants:
         best = self._best({save: self._copies(save) for save in self._line}, hosts)
         if "exited without an error" in reason:
             return script.ends_after is not None
+        if "GPU ran out of memory" in reason:
+            # Until two steps have followed it, nothing shows that the error was caught.
+            _, error, later = self._last.log.rpartition("HIP out of memory")
+            return bool(error) and later.count("\nstep:") < 2
         if "gone back once" in reason:
             return sum(not math.isfinite(job.weights) for job in self.world.jobs) > 1
         if "were not finite" in reason or "could not load" in reason:

@@ -18,14 +18,22 @@ _BLOCK_BYTES = 2**20
 _WRITE_BACK_BYTES = 64 * 2**20
 
 
-def pump(header: bytes, source: IO[bytes], write: Callable[[bytes], object], size: int) -> bytes:
+def pump(
+    header: bytes,
+    source: IO[bytes],
+    write: Callable[[bytes], object],
+    size: int,
+    *,
+    sums: bool = True,
+) -> bytes:
     """Returns the line with the checksum, which covers the file's name too."""
     checksum = zlib.crc32(header)
     while size:
         block = source.read(min(size, _BLOCK_BYTES))
         if not block:
             raise OSError(f"the data ended {size} bytes early")
-        checksum = zlib.crc32(block, checksum)
+        if sums:
+            checksum = zlib.crc32(block, checksum)
         write(block)
         size -= len(block)
     return b"%d\n" % checksum

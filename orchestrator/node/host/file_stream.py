@@ -38,7 +38,7 @@ def held_parts(folder: str, names: Sequence[str]) -> list[Part]:
     return parts
 
 
-def send(folder: str, parts: Sequence[Part], stream: IO[bytes]) -> None:
+def send(folder: str, parts: Sequence[Part], stream: IO[bytes], *, sums: bool = True) -> None:
     """A file starts again from its beginning unless the receiver has exactly that."""
     for name, held, checksum in parts:
         try:
@@ -50,9 +50,9 @@ def send(folder: str, parts: Sequence[Part], stream: IO[bytes]) -> None:
             size = os.fstat(file.fileno()).st_size
             start = held if held <= size and _checksum(file, held) == checksum else 0
             file.seek(start)
-            header = json.dumps([start, size]).encode() + b"\n"
+            header = json.dumps([start, size, sums]).encode() + b"\n"
             stream.write(header)
-            stream.write(pump(header, file, stream.write, size - start))
+            stream.write(pump(header, file, stream.write, size - start, sums=sums))
     stream.flush()
 
 
@@ -71,29 +71,30 @@ def receive(
 
     for name in names:
         header = stream.readline()
-        start, size = _parse(header)
+        start, size, sums = _parse(header)
         path = inside(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.truncate(start)
             done += start
-            if pump(header, stream, write, size - start) != stream.readline():
+            if pump(header, stream, write, size - start, sums=sums) != stream.readline():
                 raise OSError(f"the copy of {name} differs from the original")
 
 
-def _parse(header: bytes) -> tuple[int, int]:
+def _parse(header: bytes) -> tuple[int, int, bool]:
     try:
         found = json.loads(header)
     except ValueError as error:
         raise OSError("the data ended early") from error
     if isinstance(found, str):
         raise OSError(found)
-    return found[0], found[1]
+    return found[0], found[1], found[2]
 
 
 def send_over_ssh(folder: str, parts: list[Part]) -> None:
+    """SSH checks every byte itself."""
     sys.stdout.buffer.write(START_MARKER)
-    send(folder, parts, sys.stdout.buffer)
+    send(folder, parts, sys.stdout.buffer, sums=False)
 
 
 def offer(folder: str, names: list[str], address: str, token: str) -> int:
