@@ -151,6 +151,8 @@ def _draw(lines: Mapping[str, "Points"]) -> None:
     steps = [step for points in finite.values() for step, _ in points]
     values = {value for points in finite.values() for _, value in points}
     if len(values) < 2:
+        if values and len(lines) > 1:
+            print(f"always {min(values):.4g}")
         return
     exponent = unit_exponent(values)
     if exponent:

@@ -124,7 +124,7 @@ def _hosts(record: RunRecord, *, force: bool) -> Iterator[Machines]:
 def _own_sizes(hosts: Machines, record: RunRecord) -> dict[str, int]:
     """A run that never started may have been refused for another's folder of that name."""
     folder = record.spec.checkpoint_dir
-    if Path(folder).name != record.name:
+    if Path(folder).name != record.name and Path(folder).parent != RunStore(record.name).folder:
         return {}
     if record.cluster.checkpoints_shared:
         hosts = dict(list(hosts.items())[:1])

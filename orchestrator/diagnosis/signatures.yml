@@ -572,6 +572,14 @@
   fix: Try again. If it stays, look at the mount and at `dmesg` on that host.
   retryable: true
 
+- category: checkpoint-mismatch
+  rank: error
+  phrases:
+    - size mismatch for*copying a param with shape
+  cause: The weights that were loaded belong to a model of another shape.
+  fix: Give the model that the checkpoint was trained from.
+  retryable: false
+
 # A pickle or a stream can also break between two processes, so general errors count only below
 # a line of torch's loaders.
 - category: checkpoint-corrupt

@@ -72,6 +72,7 @@ class Origin(BaseModel, frozen=True):
     gpus: int
     command: list[str]
     total_steps: int | None
+    model: str | None = None
     # Set for a downloaded copy.
     source: Source | None = None
     # What an attempt's command needs more while it starts from there.
@@ -86,6 +87,7 @@ class Origin(BaseModel, frozen=True):
             gpus=record.spec.nodes * record.spec.gpus_per_node,
             command=record.spec.launch.command,
             total_steps=record.progress.total_steps,
+            model=model.location if (model := record.spec.sources.get("model")) else None,
         )
 
     def __str__(self) -> str:

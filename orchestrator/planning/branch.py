@@ -38,6 +38,12 @@ def origin_of(text: str, request: Request, launch: Launch, fleet: str | None) ->
             f"change --nodes; or clusterctl export {origin.run}, and give its folder as --model",
         )
     _require_further_steps(origin, launch, trainer.steps_setting)
+    if (
+        origin.model
+        and request.model
+        and Path(origin.model).name != Path(request.model.location).name
+    ):
+        log.warning("the checkpoint is of %s, and loads only into that architecture", origin.model)
     words = trainer.branch_words(origin.command, launch.command)
     how = f", with {' '.join(words)} so that its own optimizer settings count" if words else ""
     log.info("note: it starts from step %d of %s%s", origin.step, origin.run, how)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from orchestrator.frameworks.common.settings import words_by_name
+from orchestrator.models.framework import Source
 from orchestrator.models.run import RunRecord
 
 # clusterctl sets these from the run's name and from `model`, `data` and `nodes`.
@@ -14,13 +15,17 @@ _DERIVED = {
 _IN_CACHE = re.compile(r"/(data/[0-9a-f]{16}|uploads/[0-9a-f]{16}|models/|run-models/)")
 
 
+def _name(source: Source) -> str:
+    """A file of this machine may have been edited between two runs."""
+    if source.local_path is None:
+        return str(source)
+    return f"{', '.join(source.members) or source.local_path.name} ({source.version[:6]})"
+
+
 def settings_of(record: RunRecord) -> dict[str, str]:
     """Without those that only follow from its name."""
     spec = record.spec
-    inputs = {purpose: str(source) for purpose, source in spec.sources.items()}
-    for purpose in {"files", "source"} & set(inputs):
-        source = spec.sources[purpose]
-        inputs[purpose] = f"checksum {source.version}"
+    inputs = {purpose: _name(source) for purpose, source in spec.sources.items()}
     places = (spec.checkpoint_dir, *(spec.sources[p].location for p in inputs if p == "model"))
     words = {
         name: value

@@ -13,6 +13,12 @@ UNEVEN_PROMPTS = """\
                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
 RuntimeError: Sizes of tensors must match except in dimension 0. Expected size 512 but got size 530
 """
+OTHER_SHAPE = """\
+RuntimeError: Error(s) in loading state_dict for FullyShardedDataParallel:
+\tsize mismatch for _fsdp_wrapped_module.model.layers.0._fsdp_wrapped_module.self_attn.k_proj.bias:\
+ copying a param with shape torch.Size([32]) from checkpoint, the shape in current model is \
+torch.Size([64]).
+"""
 NO_GPUS = "this container has 0 of the 8 GPUs that dstack counted on gpu-2: /dev/kfd is missing"
 
 
@@ -24,6 +30,7 @@ NO_GPUS = "this container has 0 of the 8 GPUs that dstack counted on gpu-2: /dev
         ("RuntimeError: received 0 items of ancdata", "open-files", True),
         ("CUDA Error: out of memory at /app/csrc/cumem_allocator.cpp:62", "wake-up-oom", False),
         ("RuntimeError: CUDA error: out of memory", "gpu-oom", False),
+        (OTHER_SHAPE, "checkpoint-mismatch", False),
         (UNEVEN_PROMPTS, "prompt-too-long", False),
         ("sequence_length=600 is larger than max_length=512", "prompt-too-long", False),
         ("on startup is less than desired GPU memory utilization (0.6,", "gpu-memory-in-use", True),

@@ -40,7 +40,7 @@ def test_a_run_of_the_release_is_exported_trained_further_and_branched(tmp_path)
 
     folder = old.download("saved", checkpoint=True).checkpoint
     overrides = ["trainer.total_training_steps=4", "actor_rollout_ref.actor.optim.lr=7e-5"]
-    new = clusterctl.submit("grpo-gsm8k", overrides, local=True, from_=folder)
+    new = clusterctl.submit("grpo-gsm8k", overrides, local=True, model=base_of(old), from_=folder)
     assert new.wait().state == "succeeded", new.status().reason
     ((step, rate),) = [(each.step, each.metrics["actor/lr"]) for each in new.metrics(["actor/lr"])]
     assert (step, rate) == (4, pytest.approx(7e-5))

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.models.framework import Launch
+from orchestrator.models.run import Attempt, RunRecord, RunSpec, RunStatus
+from orchestrator.store.runs import RunStore
 from tests.fake.jobs import checkpoint_files
 from tests.lab.sysfs import write
 from tests.simulated.conftest import JOB, SHARED, finished, job, story, trainers
@@ -173,3 +176,18 @@ def test_a_spare_gets_the_code_and_the_packages_of_the_first_day(world):
     cache = world.hosts["gpu-3"].path("/var/cache/clusterctl")
     assert [file.read_text() for file in cache.glob("uploads/*/files/helper.py")] == ["first\n"]
     assert (cache / "pip/runs/a").read_text() == "sympy==1.0"
+
+
+def test_rm_tells_of_a_local_runs_checkpoints_within_its_own_folder(cli):
+    run = RunStore("a")
+    spec = RunSpec(
+        **{"recipe": "r", "framework": "verl", "request": "", "launch": Launch([], [])},
+        checkpoint_dir=str(run.local_checkpoint_dir),
+    )
+    attempt = Attempt(job_id="a", command=[], hosts=[], log_offset=0)
+    status = RunStatus(state="succeeded", history=[attempt], notified=True)
+    run.create(RunRecord(name="a", spec=spec, status=status))
+    write(run.local_checkpoint_dir / "global_step_1/data.pt", "x" * 1999)
+    assert "a: 2.0 kB in" in cli("rm", "a").err
+    assert cli("rm", "a", "--yes").status == 0
+    assert not run.folder.exists()
