@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 28a0e4e5ba34e0c1
-# clusterctl-seal v1 528702909a7fef6f
+  clusterctl_fit: d0f0560df5548e52
+# clusterctl-seal v1 d0461a6f53edaf61

@@ -78,7 +78,7 @@ def rm(
         for each in housekeeping.footprints(names, force=force):
             size, where = format_bytes(sum(each.bytes.values())), few(list(each.bytes))
             files = f"{size} in {each.folder} on {where}" if each.bytes else "only its record"
-            unsaved = "" if each.is_saved else "; its last checkpoint was never exported"
+            unsaved = "" if each.is_saved else "; its result was never exported"
             print(f"{each.name}: {files}{unsaved}", file=sys.stderr)
         if not sys.stdin.isatty():
             raise BadInput("nothing is removed without an answer", "give --yes")

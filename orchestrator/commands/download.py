@@ -1,20 +1,26 @@
 """`download`: what a run has written, and one of its checkpoints if that is asked for."""
 
+import json
 import logging
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.commands.export import require_disk
 from orchestrator.errors import BadInput
+from orchestrator.models.cluster import digest
 from orchestrator.models.run import Origin, RunRecord
 from orchestrator.node.host import run_folder
+from orchestrator.node.host.checkpoint_files import OWN_PREFIX
 from orchestrator.planning.branch import ORIGIN_FILE
 from orchestrator.runs import machines, stored_checkpoints
 from orchestrator.runs.machines import HERE, Machines
 from orchestrator.runs.stored_checkpoints import StepChoice
+from orchestrator.store.home import refusing_damage
 from orchestrator.store.runs import RunStore
 from orchestrator.util import parallel
+from orchestrator.util.files import replace_file
 
 log = logging.getLogger(__name__)
 _HINT = "name another --output"
@@ -59,13 +65,24 @@ def _outputs(hosts: Machines, record: RunRecord, source: str, folder: Path) -> i
         copies[host, folder / "other-hosts" / host if name in taken else folder][name] = file.size
         taken.add(name)
     total = sum(file.size for _, _, file in files)
-    there = run_folder.list_files(str(folder))
-    held = sum(there[name].size for name in taken if name in there)
+    held = sum((folder / name).stat().st_size for name in taken if (folder / name).is_file())
     require_disk(HERE, str(folder), total - held, _HINT)
-    folder.mkdir(parents=True, exist_ok=True)
+    paths = {str((into / n).relative_to(folder)) for (_, into), own in copies.items() for n in own}
+    _claim(folder, paths, record)
     for (host, into), sizes in copies.items():
         machines.copy(hosts[host], source, sizes, HERE, str(into))
     return total
+
+
+def _claim(folder: Path, paths: set[str], record: RunRecord) -> None:
+    """Only what an earlier download of this run has brought may be replaced."""
+    mark = folder / f"{OWN_PREFIX}-download-{digest([record.name, record.created.isoformat()])}"
+    with refusing_damage(mark):
+        own = set(json.loads(mark.read_text()) if mark.exists() else [])
+    if theirs := sorted(path for path in paths - own if os.path.lexists(folder / path)):
+        raise BadInput(f"{folder / theirs[0]} exists, and would be overwritten", _HINT)
+    folder.mkdir(parents=True, exist_ok=True)
+    replace_file(mark, json.dumps(sorted(own | paths)).encode())
 
 
 def _checkpoint(run: RunStore, hosts: Machines, folder: Path, step: StepChoice) -> tuple[Path, int]:

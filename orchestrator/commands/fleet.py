@@ -269,8 +269,7 @@ def down(fleet: Fleet | None, force: bool) -> None:
 
 def unsaved_runs(fleet: Fleet) -> list[RunRecord]:
     """Those whose last checkpoint is only on its hosts."""
-    own = (each for each in all_runs() if each.spec.fleet == fleet.name and each.has_started)
-    return [r for r in own if r.status.has_unsaved_work or not r.spec.launch.reports_steps]
+    return [each for each in all_runs() if each.spec.fleet == fleet.name and each.is_unsaved]
 
 
 def _remove(fleet: Fleet, force: bool) -> None:

@@ -36,7 +36,7 @@ def measure(runs: Sequence[RunStore], *, force: bool) -> list[Footprint]:
     for record in (run.read() for run in runs):
         with _hosts(record, force=force) as hosts:
             sizes = _own_sizes(hosts, record)
-        is_saved = not record.status.has_unsaved_work
+        is_saved = not record.is_unsaved
         found.append(Footprint(record.name, record.spec.checkpoint_dir, sizes, is_saved))
     return found
 

@@ -80,12 +80,15 @@ class Origin(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, record: "RunRecord", step: int) -> "Origin":
+        # A branch's first checkpoint holds the optimizer of the run that saved it.
+        earlier = record.spec.origin
+        saver = earlier if earlier and earlier.step == step else record.spec.launch
         return cls(
             run=record.name,
             step=step,
             framework=record.spec.framework,
             gpus=record.spec.nodes * record.spec.gpus_per_node,
-            command=record.spec.launch.command,
+            command=saver.command,
             total_steps=record.progress.total_steps,
             model=model.location if (model := record.spec.sources.get("model")) else None,
         )
@@ -417,6 +420,12 @@ class RunRecord(BaseModel):
         """A command's is the folder that it was given."""
         launch = self.spec.launch
         return launch.outputs_dir if launch.reports_steps else self.spec.checkpoint_dir
+
+    @property
+    def is_unsaved(self) -> bool:
+        """A command's checkpoints cannot be seen, so it may always have some."""
+        is_command = not self.spec.launch.reports_steps
+        return self.has_started and (self.status.has_unsaved_work or is_command)
 
     def active_periods(self) -> list[tuple[datetime, datetime]]:
         """From `submit` and from each `resume` to the end that followed."""

@@ -15,6 +15,9 @@ from orchestrator.store.runs import RunStore, find_run
 
 log = logging.getLogger(__name__)
 ORIGIN_FILE = "origin.json"
+_SETS_LENGTH = re.compile(
+    r"epoch|(train|global).batch|^--batch|accumulation|^-*data\b|training_steps"
+)
 
 
 def origin_of(text: str, request: Request, launch: Launch, fleet: str | None) -> Origin:
@@ -86,7 +89,7 @@ def _require_further_steps(origin: Origin, launch: Launch, setting: str | None) 
     """A trainer that starts at or past its last step would exit as if it had trained."""
     given = words_by_name(launch.command).get(str(setting), "")
     changed = changed_settings(origin.command, launch.command)
-    is_as_long = not any(re.search("epoch|batch|data|steps", name) for name in changed)
+    is_as_long = not any(_SETS_LENGTH.search(name) for name in changed)
     total = int(given) if given.isdecimal() else origin.total_steps if is_as_long else None
     if total is not None and total <= origin.step:
         raise BadInput(

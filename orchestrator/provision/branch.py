@@ -4,6 +4,7 @@ Most of its files become further names of the parent's. So it is recovered, mirr
 any other, whatever becomes of the parent.
 """
 
+from orchestrator.clients.ssh.remote_call import Caller
 from orchestrator.errors import Failed
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import Origin, RunRecord
@@ -28,6 +29,7 @@ def seed(record: RunRecord, hosts: Machines) -> Checkpoint:
         parallel.on_each(hosts, lambda each: each.disk().call(run_folder.link, *arguments))
     else:
         _take_from_parent(origin, record, hosts, disks)
+    checkpoints.note_origin(disks, record, origin.step)
     chosen = resume_point.choose(disks, record)
     if chosen is None or chosen.step != origin.step:
         raise Failed(f"the checkpoint of {origin} is not complete", "take another with --from")
@@ -37,7 +39,12 @@ def seed(record: RunRecord, hosts: Machines) -> Checkpoint:
 def discard(record: RunRecord, hosts: Machines) -> None:
     """For a run with no attempt, whose folder was found unused."""
     folder = record.spec.checkpoint_dir
-    parallel.try_each(hosts, lambda each: each.disk().call(run_folder.remove, folder), 60)
+
+    def remove(disk: Caller) -> None:
+        if checkpoints.is_own_mark(disk.call(run_folder.contents, folder).owner, record):
+            disk.call(run_folder.remove, folder)
+
+    parallel.try_each(machines.disks_of(hosts), remove, 60)
 
 
 def _take_from_parent(

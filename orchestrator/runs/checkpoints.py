@@ -20,6 +20,7 @@ from orchestrator.node.checkpoints.keeper import Keeper
 from orchestrator.node.checkpoints.step_health import StepHealth
 from orchestrator.node.host import checkpoint_files
 from orchestrator.node.host.checkpoint_files import Listing
+from orchestrator.node.host.checkpoint_manifest import Manifest
 from orchestrator.store.home import home
 from orchestrator.util import parallel
 
@@ -82,6 +83,7 @@ def require_unused(disks: Disks, folder: str, record: RunRecord | None = None) -
         if (
             has_folders
             or listing.trackers
+            or listing.has_other_files
             or not (listing.owner or _machine()).startswith(_machine())
         ):
             raise BadInput(f"{folder} on {name} holds another run's files", "choose another --name")
@@ -95,6 +97,19 @@ def claim(disks: Disks, record: RunRecord) -> dict[str, str]:
     arguments = (framework(record.spec.framework).checkpoint_subfolder, owner)
     folders = _Folders(disks, record.spec.checkpoint_dir)
     return folders.call(checkpoint_files.claim, dict.fromkeys(disks, arguments))
+
+
+def note_origin(disks: Disks, record: RunRecord, step: int) -> None:
+    """Gives a checkpoint that came whole from another run a manifest, which vouches for it."""
+    held = holdings(disks, record)
+    for each in (each for each in held.checkpoints if each.step == step):
+        found = held.holders(replace(each, files_outside=()), listed_only=False)
+        manifest = Manifest({path.partition("/")[2]: hosts for path, hosts in found.items()})
+        _Folders(_distinct(disks, record), folder_of(record)).write(
+            list(_distinct(disks, record)),
+            f"{each.folder}/{checkpoint_files.MANIFEST}",
+            base64.b64encode(str(manifest).encode()).decode(),
+        )
 
 
 def is_foreign(host: str, listing: Listing, record: RunRecord) -> bool:

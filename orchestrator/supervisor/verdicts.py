@@ -18,6 +18,15 @@ def of_clean_exit(record: RunRecord, log_problem: str | None) -> tuple[EndState,
     total, launch = record.progress.total_steps, record.spec.launch
     reached = max(record.progress.step or 0, record.status.checkpoint_step or 0)
     only_validates = framework(record.spec.framework).only_validates(launch.command)
+    if (
+        (origin := record.spec.origin)
+        and reached <= origin.step
+        and not (only_validates or log_problem)
+    ):
+        return (
+            "failed",
+            f"the trainer exited without an error, and with no step after {origin.step}",
+        )
     if not launch.reports_steps or only_validates or (reached and reached >= (total or 0)):
         return "succeeded", None
     if log_problem:

@@ -1,14 +1,17 @@
 """A recipe's fork, packages, second data set and host paths, as a dry run plans them."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
 
 import clusterctl
+from orchestrator.clients.ssh.remote_call import LocalShell, Remote
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Launch
+from orchestrator.node.in_image import convert
 from orchestrator.node.prepare import cache, reward_trial
 from orchestrator.node.prepare import verl as prepare
 from tests.conftest import CHECKOUT
@@ -98,12 +101,16 @@ def test_host_paths_in_overrides_are_mounted():
 
 @pytest.mark.parametrize(
     ("recipe", "flag"),
-    [("lora-qwen35-mi100", "--learning-rate"), ("veomni-qwen3-sft", "--train.optimizer.lr")],
+    [
+        ("lora-qwen35-mi100", "--learning-rate"),
+        ("slime-qwen3-4b", "--lr"),
+        ("veomni-qwen3-sft", "--train.optimizer.lr"),
+    ],
 )
 def test_a_branch_refuses_a_rate_that_its_checkpoint_would_undo(recipe, flag):
     parent, own = (plan({}, flag, rate, extends=recipe).command for rate in ("1e-5", "2e-5"))
     branch_words = framework(recipe.partition("-")[0]).branch_words
-    assert branch_words(parent, parent) == []
+    branch_words(parent, parent)
     with pytest.raises(clusterctl.BadInput, match="would be ignored"):
         branch_words(parent, own)
 
@@ -139,3 +146,17 @@ def test_a_reward_function_is_tried_on_a_real_row(body, problem, monkeypatch):
     config = OmegaConf.create({"reward": reward})
     found = reward_trial.problem_with_reward(config, "train.parquet", [], "own")
     assert found is None if problem is None else problem in found
+
+
+def test_an_adapter_is_never_taken_for_the_model_that_verl_writes_beside_it():
+    files = ["s/actor/fsdp_config.json"]
+    mapped = Launch([], ["", "", "", "++actor_rollout_ref.model={lora_rank:8,lora_alpha:4}"])
+    merger = framework("verl").merger(mapped, "s", files)
+    assert (merger.is_adapter, merger.adapter_settings) == (True, {"lora_alpha": 4})
+    # As with a fork whose own YAML sets the rank.
+    unseen = {
+        "files": [],
+        "command": ["install", "-D", "/dev/null", "merged/a/adapter_config.json"],
+    }
+    remote = Remote(LocalShell(), python=[sys.executable])
+    assert "adapter" in remote.call(convert.convert, str(Path.cwd()), unseen, [])

@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Attempt, RunRecord, RunSpec, RunStatus
+from orchestrator.models.run import Attempt, Origin, RunRecord, RunSpec, RunStatus
+from orchestrator.provision import branch
+from orchestrator.runs.machines import HERE
 from orchestrator.store.runs import RunStore
+from orchestrator.supervisor import verdicts
 from tests.fake.jobs import checkpoint_files
 from tests.lab.sysfs import write
 from tests.simulated.conftest import JOB, SHARED, finished, job, story, trainers
@@ -107,6 +110,10 @@ def test_a_branch_on_other_hosts_recovers_before_its_first_save_and_protects_its
         "sharded for 4 GPUs" in trained.clusterctl(*words, "--from=a:3", "--nodes=1", expect=2).err
     )
     trained.missing_images.add("lab/none:1")
+    write(users := trained.hosts["gpu-3"].path("/checkpoints/b/model.safetensors"), "an export")
+    refused = trained.clusterctl(*words, "--from=a:3", "--image=lab/none:1", expect=2)
+    assert "holds another run's files" in refused.err
+    users.unlink()
     trained.clusterctl(*words, "--from=a:3", "--image=lab/none:1", expect=1)
     assert not list(trained.folder.glob("hosts/*/checkpoints/b"))
     trained.script.pause_at = 5
@@ -117,9 +124,9 @@ def test_a_branch_on_other_hosts_recovers_before_its_first_save_and_protects_its
         file.unlink()
     trained.script.pause_at = None
     assert trained.clusterctl("status", "b", "--follow", "--json").json["state"] == "succeeded"
-    branch = trainers(trained)[1:]
-    assert ([each.loaded for each in branch], branch[-1].weights) == ([3, 3], 9)
-    assert "++actor_rollout_ref.actor.checkpoint.load_contents=[model]" in branch[-1].argv
+    own = trainers(trained)[1:]
+    assert ([each.loaded for each in own], own[-1].weights) == ([3, 3], 9)
+    assert "++actor_rollout_ref.actor.checkpoint.load_contents=[model]" in own[-1].argv
 
     runs = trained.clusterctl("metrics", "a", "b", "--json").json["runs"]
     assert [each["settings"] for each in runs] == [
@@ -178,16 +185,70 @@ def test_a_spare_gets_the_code_and_the_packages_of_the_first_day(world):
     assert (cache / "pip/runs/a").read_text() == "sympy==1.0"
 
 
-def test_rm_tells_of_a_local_runs_checkpoints_within_its_own_folder(cli):
-    run = RunStore("a")
+def local_run(outputs_dir=False):
+    """Returns its folder."""
+    folder = RunStore("a").local_checkpoint_dir
+    launch = Launch([], [], outputs_dir=str(folder / "outputs") if outputs_dir else None)
     spec = RunSpec(
-        **{"recipe": "r", "framework": "verl", "request": "", "launch": Launch([], [])},
-        checkpoint_dir=str(run.local_checkpoint_dir),
+        recipe="r", framework="verl", request="", launch=launch, checkpoint_dir=str(folder)
     )
     attempt = Attempt(job_id="a", command=[], hosts=[], log_offset=0)
     status = RunStatus(state="succeeded", history=[attempt], notified=True)
-    run.create(RunRecord(name="a", spec=spec, status=status))
-    write(run.local_checkpoint_dir / "global_step_1/data.pt", "x" * 1999)
+    RunStore("a").create(RunRecord(name="a", spec=spec, status=status))
+    return folder
+
+
+def test_rm_tells_of_a_local_runs_checkpoints_within_its_own_folder(cli):
+    write(local_run() / "global_step_1/data.pt", "x" * 1999)
     assert "a: 2.0 kB in" in cli("rm", "a").err
     assert cli("rm", "a", "--yes").status == 0
-    assert not run.folder.exists()
+    assert not RunStore("a").folder.exists()
+
+
+def test_a_branch_that_has_no_step_left_to_train_is_no_success(trained):
+    words = [
+        word for word in job("--skip-check", "--from=a", name="b") if "training_steps" not in word
+    ]
+    with RunStore("a").editing() as record:
+        record.spec.launch.command[:] = [
+            word for word in record.spec.launch.command if "training_steps" not in word
+        ]
+        record.spec.launch.command[:] = [
+            "trainer.total_epochs=15" if "total_epochs" in word else word
+            for word in record.spec.launch.command
+        ]
+    assert "would end at step 9" in trained.clusterctl(*words, "--dry-run", expect=2).err
+    record.spec = record.spec.model_copy(update={"origin": Origin.of(record, 9)})
+    assert verdicts.of_clean_exit(record, None)[0] == "failed"
+
+
+def test_a_branch_of_an_unsaved_branch_is_compared_with_the_run_that_saved(trained):
+    record = RunStore("a").read()
+    first = Origin.of(record, 3).model_copy(update={"command": ["the grandparent's"]})
+    record.spec = record.spec.model_copy(update={"origin": first})
+    assert Origin.of(record, 3).command == first.command != Origin.of(record, 6).command
+
+
+def test_a_download_replaces_only_what_it_brought_itself(cli):
+    outputs = local_run(outputs_dir=True) / "outputs"
+    write(outputs / "README.md", "the trainer's")
+    write(Path("README.md"), "mine")
+    assert "README.md" in cli("download", "--output=.").err
+    assert Path("README.md").read_text() == "mine\n"
+    for text in ("first", "second"):
+        write(outputs / "README.md", text)
+        assert cli("download").status == 0
+        assert Path("a/README.md").read_text() == f"{text}\n"
+
+
+def test_a_branch_takes_a_checkpoint_whose_files_name_no_ranks(cli):
+    """As verl writes it with Megatron. Only the parent's folder says that it was finished."""
+    parent = local_run()
+    for name in ("global_step_2/actor/dist_ckpt/common.pt", "global_step_2/data.pt"):
+        (parent / name).parent.mkdir(parents=True, exist_ok=True)
+        zipfile.ZipFile(parent / name, "w").close()
+    write(parent / "latest_checkpointed_iteration.txt", "2")
+    record = RunStore("a").read()
+    own = {"origin": Origin.of(record, 2), "checkpoint_dir": str(Path("b").resolve())}
+    child = RunRecord(name="b", spec=record.spec.model_copy(update=own))
+    assert branch.seed(child, {HERE.name: HERE}).step == 2

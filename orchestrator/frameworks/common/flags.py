@@ -130,7 +130,7 @@ def count_problems(flags: Mapping[str, Sequence[str]], names: Iterable[str]) -> 
             yield Problem(f"{name} must be 1 or more", f"correct {name}")
 
 
-def refuse_new_rate(parent: Sequence[str], command: Sequence[str], prefix: str) -> list[str]:
+def refuse_new_rate(parent: Sequence[str], command: Sequence[str], *prefix: str) -> list[str]:
     """For a trainer that loads its optimizer's settings from a checkpoint, over any others."""
     if changed := [name for name in changed_settings(parent, command) if name.startswith(prefix)]:
         raise BadInput(

@@ -9,7 +9,7 @@ from orchestrator.models.framework import Launch, Merger
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
 STEPS = "--num-rollout"
-# Without it, Megatron refuses a learning rate or a length that differs from the checkpoint's.
+# Without it, Megatron refuses a length that differs from the checkpoint's.
 _NEW_SCHEDULE = "--override-opt_param-scheduler"
 
 
@@ -34,5 +34,7 @@ def with_steps(command: Sequence[str], steps: int) -> list[str]:
     return [*f.with_flag(command, STEPS, str(steps)), *branch_words(command, command)]
 
 
-def branch_words(_parent: Sequence[str], command: Sequence[str]) -> list[str]:
+def branch_words(parent: Sequence[str], command: Sequence[str]) -> list[str]:
+    """Megatron loads the rates with the optimizer's groups, whatever its schedule says."""
+    f.refuse_new_rate(parent, command, "--lr", "--min-lr")
     return [] if _NEW_SCHEDULE in command else [_NEW_SCHEDULE]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.verl.overrides import parse_overrides
+from orchestrator.frameworks.verl.overrides import parse_overrides, values_by_key
 from orchestrator.models.framework import Launch, Merger
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
@@ -13,7 +13,7 @@ _DEFAULT_LORA_ALPHA = 16
 
 
 def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
-    settings = {each.key: each.value for each in parse_overrides(launch.command[3:])}
+    settings = values_by_key(parse_overrides(launch.command[3:]))
     trusts = bool(settings.get(f"{_MODEL}.trust_remote_code"))
     actor = f"{checkpoint}/actor"
     own = [name for name in files if name.startswith(f"{actor}/")]
@@ -28,6 +28,7 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
     # The merger writes 0, which turns the adapter off, unless the checkpoint has noted the value.
     alpha = {"lora_alpha": settings.get(f"{_MODEL}.lora_alpha", _DEFAULT_LORA_ALPHA)}
     has_own_adapter = bool(settings.get(f"{_MODEL}.lora_adapter_path"))
+    has_noted_adapter = f"{actor}/lora_train_meta.json" in own
     return Merger(
         files=[name for name in own if not re.search(r"/(optim|extra_state)_world_size_", name)],
         command=[
@@ -38,7 +39,9 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
         # It loads all the float32 shards at once, and writes bfloat16.
         size_ratio=0.5,
         memory_ratio=1.7,
-        is_adapter=bool(settings.get(f"{_MODEL}.lora_rank")) or has_own_adapter,
-        adapter_settings={} if has_own_adapter else alpha,
+        is_adapter=bool(settings.get(f"{_MODEL}.lora_rank"))
+        or has_own_adapter
+        or has_noted_adapter,
+        adapter_settings={} if has_own_adapter or has_noted_adapter else alpha,
         trust_remote_code=trusts,
     )

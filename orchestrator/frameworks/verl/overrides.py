@@ -65,6 +65,21 @@ def parse_overrides(texts: Iterable[str]) -> list[Override]:
     return overrides
 
 
+def values_by_key(overrides: Iterable[Override]) -> dict[str, Any]:
+    settings = {}
+
+    def add(key: str, value: object) -> None:
+        settings[key] = value
+        if isinstance(value, dict):  # Hydra merges a mapping into its section
+            for name, inner in value.items():
+                add(f"{key}.{name}", inner)
+
+    for override in overrides:
+        if override.prefix != "~":
+            add(override.key, override.value)
+    return settings
+
+
 def setting(key: str, value: str | float) -> Override:
     """An override whose value reaches verl as it is, whatever characters it has."""
     text = str(value)

@@ -31,6 +31,7 @@ from orchestrator.frameworks.verl.overrides import (
     parse_overrides,
     setting,
     spelled_for,
+    values_by_key,
 )
 from orchestrator.models.framework import Launch, Request
 from orchestrator.node.host.samples import ROLLOUTS
@@ -91,10 +92,12 @@ def plan(request: Request) -> Launch:
         for override in parse_overrides(request.recipe_overrides)
     ]
     base = _merge([*of_recipe, *parse_overrides(CPU_OVERRIDES if request.on_cpu else [])])
-    left_out = [item for item in batches.DEFAULT_SIZES.items() if item[0] not in _settings(base)]
+    left_out = [
+        item for item in batches.DEFAULT_SIZES.items() if item[0] not in values_by_key(base)
+    ]
     base = _merge([*base, *(setting(*item) for item in left_out)])
-    row_format = "own-reward" if _settings([*base, *own]).get(reward.PATH) else "gsm8k"
-    fitted = batches.fit_to_gpus(_settings(base), gpus)
+    row_format = "own-reward" if values_by_key([*base, *own]).get(reward.PATH) else "gsm8k"
+    fitted = batches.fit_to_gpus(values_by_key(base), gpus)
     resized = [f"{key}={size}" for key, size in fitted.items() if key not in own_keys]
     if resized:
         notes.append(f"sized for {gpus} GPUs: {' '.join(resized)}")
@@ -105,15 +108,15 @@ def plan(request: Request) -> Launch:
         [*base, *(setting(*item) for item in fitted.items()), *placed, *chosen, *own]
     )
     own_keys |= {override.key for override in chosen}
-    settings = _settings(overrides)
+    settings = values_by_key(overrides)
     if batches.uses_critic(settings) and CRITIC_MODEL not in settings and ACTOR_MODEL in settings:
         overrides.append(setting(CRITIC_MODEL, str(settings[ACTOR_MODEL])))
     extending = [spelled_for(o, release) for o in parse_overrides(request.recipe.added_overrides)]
-    fixed = {*_settings([*extending, *own]), *(override.key for override in own)}
-    if EPOCHS not in fixed and (more := epochs.raised(_settings(overrides))):
+    fixed = {*values_by_key([*extending, *own]), *(override.key for override in own)}
+    if EPOCHS not in fixed and (more := epochs.raised(values_by_key(overrides))):
         overrides = _merge([*overrides, setting(EPOCHS, more)])
         notes.append(f"so that the steps and not the epochs end the run: {EPOCHS}={more}")
-    settings = _settings(_with_implied(overrides, release))
+    settings = values_by_key(_with_implied(overrides, release))
 
     problems = [
         *_key_problems([*of_recipe, *own], request, release),
@@ -124,7 +127,7 @@ def plan(request: Request) -> Launch:
         *releases.image_problems(settings, request, batches.uses_critic(settings)),
         *lengths.problems(settings, release),
     ]
-    removed = [key for key in _settings(base) if key not in settings]
+    removed = [key for key in values_by_key(base) if key not in settings]
     problems += [Problem(f"the job needs {key}", f"drop ~{key}") for key in removed]
     if not removed:
         of_sizes = batches.size_problems(settings, gpus, release)
@@ -138,7 +141,7 @@ def plan(request: Request) -> Launch:
     on_gpus = settings.get("trainer.device") != "cpu"
     memory = MemoryPlan()
     if on_gpus:
-        memory = plan_memory(_settings(overrides), request, release, fixed, _settings(base))
+        memory = plan_memory(values_by_key(overrides), request, release, fixed, values_by_key(base))
     leaner = [setting(key, value) for key, value in memory.changes.items()]
     overrides = _with_implied(_merge([*overrides, *leaner]), release)
 
@@ -211,7 +214,7 @@ def _prepare_command(
 
 
 def _with_implied(overrides: list[Override], release: str | None) -> list[Override]:
-    settings = _settings(overrides)
+    settings = values_by_key(overrides)
     # Unfiltered, one prompt over the limit crashes the step that meets it.
     implied = {lengths.FILTER: True, **lengths.critic_limits(settings, release)}
     given = {override.key for override in overrides} | set(settings)
@@ -238,21 +241,6 @@ def _checkpoint_bytes(request: Request, settings: Settings) -> int | None:
 def _merge(overrides: Iterable[Override]) -> list[Override]:
     """Each key once: where it first stood, with its last value."""
     return list({override.key: override for override in overrides}.values())
-
-
-def _settings(overrides: Iterable[Override]) -> Settings:
-    settings = {}
-
-    def add(key: str, value: object) -> None:
-        settings[key] = value
-        if isinstance(value, dict):  # Hydra merges a mapping into its section
-            for name, inner in value.items():
-                add(f"{key}.{name}", inner)
-
-    for override in overrides:
-        if override.prefix != "~":
-            add(override.key, override.value)
-    return settings
 
 
 def _placement(request: Request, train_folder: str, test_folder: str) -> list[Override]:

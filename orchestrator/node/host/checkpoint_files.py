@@ -45,6 +45,8 @@ class Listing:
     mount_point: str = ""
     free_bytes: int = 0
     has_rollouts: bool = False
+    # Outputs, or files beside the folders.
+    has_other_files: bool = False
 
 
 def list_checkpoints(run_folder: str) -> Listing:
@@ -73,10 +75,13 @@ def _list_entry(listing: Listing, entry: Path) -> None:
         return
     elif entry.name == OUTPUTS:
         listing.has_rollouts = (entry.parent / ROLLOUTS).is_dir()
+        listing.has_other_files = True
     elif entry.is_dir():
         _list_folder(listing, entry)
     elif entry.suffix == ".txt":
         listing.trackers[entry.name] = entry.read_text(errors="replace")[:100].strip()
+    else:
+        listing.has_other_files = True
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

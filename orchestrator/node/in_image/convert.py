@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -51,12 +52,15 @@ def convert(
     os.nice(10)  # a run may be training on this host
     os.environ.update(HF_HUB_OFFLINE="1", TQDM_DISABLE="1", TRANSFORMERS_VERBOSITY="error")
     threading.Thread(target=_show_life, daemon=True).start()
+    sys.path[:0] = python_path  # the run may have a newer transformers than its image
     merger = Merger(**plan)
     try:
         folder = _merge(merger, python_path)
         report_progress("loading the result")
         if merger.is_adapter:
             folder = _finish_adapter(folder, merger, merges=merges)
+        elif any(folder.rglob(_ADAPTER)):
+            raise _Refusal("the checkpoint holds an adapter, of which its command says nothing")
         if merges or not merger.is_adapter:
             _load(folder, merger)
         _tokenizer(folder, merger)

@@ -53,7 +53,8 @@ class StepLines(TrainerCallback):  # type: ignore[misc]
         shown = " - ".join(f"{name}:{value:.6g}" for name, value in metrics.items())
         print(f"step:{state.global_step} - {shown}", flush=True)
 
-    def on_train_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        state.save_steps = args.save_steps  # another run's checkpoint brings that run's
         if state.is_world_process_zero:
             print(f"Total training steps: {state.max_steps}", flush=True)
             print(f"Training starts after step {state.global_step}", flush=True)
