@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.errors import Failed
 from orchestrator.frameworks import framework
@@ -29,6 +29,12 @@ def choose(disks: checkpoints.Disks, record: RunRecord) -> Checkpoint | None:
     if not record.spec.launch.reports_steps:
         raise NoCheckpoint("a command is run again only if its recipe has `resumes_itself: true`")
     return _Choice(checkpoints.holdings(disks, record), record).make()
+
+
+def require_mounted(record: RunRecord, mount_points: Mapping[str, str]) -> None:
+    for host, found in mount_points.items():
+        if (known := record.cluster.mount_points.get(host, found)) != found:
+            raise CheckpointUnknown(f"{known} is not mounted on {host}", "mount it")
 
 
 def changed_world_size(saved: int, wanted: int) -> str:
@@ -86,9 +92,7 @@ class _Choice:
         cluster, listings = self._record.cluster, self._held.listings
         folder = self._record.spec.checkpoint_dir
         for host, listing in listings.items():
-            if cluster.mount_points.get(host, listing.mount_point) != listing.mount_point:
-                where = cluster.mount_points[host]
-                raise CheckpointUnknown(f"{where} is not mounted on {host}", "mount it")
+            require_mounted(self._record, {host: listing.mount_point})
             if checkpoints.is_foreign(host, listing, self._record):
                 raise CheckpointUnknown(
                     f"{folder} on {host} holds another run's files", "move them away"

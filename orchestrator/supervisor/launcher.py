@@ -137,6 +137,8 @@ class Launcher:
             # Only now, since until here the next try may get hosts that have a newer checkpoint.
             disks = checkpoints.disks_of(allocation.connections)
             mount_points = checkpoints.claim(disks, self._record)
+            # A host may have come back without its disk since the checkpoint was chosen.
+            resume_point.require_mounted(self._record, mount_points)
             if self._record.has_started or self._checkpoint:
                 ready_checkpoint(self._run, disks, self._checkpoint)
             with self._run.editing() as record:

@@ -265,3 +265,14 @@ def test_a_pause_of_this_machine_is_no_wait_for_a_host(world):
     world.clock.sleep(3660)
     world.hosts["gpu-2"].cut_off = False
     finished(world, repeated=[4])
+
+
+def test_a_disk_that_goes_while_the_cluster_starts_is_not_trained_without(world):
+    pause_after_step_4(world, SHARED, "--skip-check", "--exclude=gpu-3")
+    trainers(world)[-1].containers[0].exit(1)
+    world.until(lambda: "starting the cluster again" in story(world))
+    world.hosts["gpu-2"].unmounted = True
+    world.until(lambda: "/shared is not mounted on gpu-2" in story(world), seconds=120)
+    assert len(trainers(world)) == 1
+    world.hosts["gpu-2"].unmounted = False
+    finished(world, repeated=[4])
