@@ -79,7 +79,7 @@ def test_a_kill_in_the_middle_of_a_save(lab):
     assert "the cluster is still up" in story(result)
     assert "training has continued from step 6" in story(result)
     kept = sorted(path.name for path in (lab.folder / "shared/checkpoints/save").iterdir())
-    assert kept == [".clusterctl-owner", "global_step_12", "global_step_9"]
+    assert kept == [".clusterctl-owner", "global_step_12", "global_step_9", "outputs"]
     # The metrics run on across the restart.
     steps = lab.clusterctl("metrics", "save", "--json").json["steps"]
     assert [each["metrics"]["weights"] for each in steps] == list(range(1, STEPS + 1))
