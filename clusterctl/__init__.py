@@ -7,9 +7,9 @@ from orchestrator.api.fleet import doctor, fleet_down, fleet_status, fleet_up, p
 from orchestrator.api.housekeeping import rm, usage
 from orchestrator.api.lint import lint
 from orchestrator.api.logs import diagnose, read_metrics
-from orchestrator.api.plans import Plan, plan
+from orchestrator.api.plans import Plan, plan, plan_sweep
 from orchestrator.api.ray import plan_ray, ray_down, ray_env, ray_status, ray_up
-from orchestrator.api.runs import Run, get, runs, submit
+from orchestrator.api.runs import Run, get, runs, submit, sweep
 from orchestrator.errors import BadInput, ClusterctlError, Failed, Unreachable
 from orchestrator.models.run import RunSummary
 
@@ -35,6 +35,7 @@ __all__ = [
     "plan_check",
     "plan_fleet",
     "plan_ray",
+    "plan_sweep",
     "ray_down",
     "ray_env",
     "ray_status",
@@ -44,5 +45,6 @@ __all__ = [
     "rm",
     "runs",
     "submit",
+    "sweep",
     "usage",
 ]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.models.recipe import load_recipe, recipe_files, schema_text
-from orchestrator.planning.plan import Submission, plan_dry_run
+from orchestrator.planning.plan import Submission, planner
 from orchestrator.render.fleet import fleet_path, render_fleet
 from orchestrator.render.tasks import render_check, render_ray
 from orchestrator.store.generated import sealed, write_generated
@@ -34,7 +34,8 @@ def sealed_examples():
 
 def commands_of(recipe):
     """One argument a line, for the GPUs that the recipe is sized for."""
-    plan, _ = plan_dry_run(Submission(load_recipe(recipe), name="example"))
+    submission = Submission(load_recipe(recipe), name="example")
+    plan = planner(submission, is_dry_run=True)(submission)
     lines = ["# prepare", *plan.launch.prepare, "", "# train", *plan.launch.command, ""]
     # The name of a cache entry changes with the code that fills it.
     return re.sub(r"(?<=/)[0-9a-f]{16}\b", "DIGEST", "\n".join(lines))

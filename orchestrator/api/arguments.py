@@ -43,6 +43,8 @@ class PolicyOptions(TypedDict, total=False):
     no_mirror: bool
     stop_on: Sequence[str] | None
     on_finish: str | None
+    priority: int | None
+    no_queue: bool
 
 
 def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -68,7 +70,7 @@ def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
 
 def adopting(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """As `checked`, and first gives each run that has lost its supervisor a new one."""
-    from orchestrator.runs.supervisor_process import adopt_orphans
+    from orchestrator.runs.queue import adopt_orphans
 
     inner = checked(function)
 
@@ -129,6 +131,12 @@ def policy(options: Mapping[str, Any]) -> dict[str, Any]:
     if options.get("stop_on") is not None:
         given["stop_on"] = list(map(_warning_kind, options["stop_on"]))
     return given
+
+
+def queue_request(options: PolicyOptions) -> dict[str, Any]:
+    """Only what was given, under the names of `QueueRequest`."""
+    given: dict[str, Any] = {"may_wait": False} if options.get("no_queue") else {}
+    return given if options.get("priority") is None else given | {"priority": options["priority"]}
 
 
 def _warning_kind(word: str) -> str:

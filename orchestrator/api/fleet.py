@@ -16,9 +16,11 @@ from orchestrator.errors import refuse_together
 from orchestrator.hosts.inventory import HostSpec, Inventory, parse_host
 from orchestrator.models.cluster import Fleet
 from orchestrator.models.validation import check_env
-from orchestrator.provision import dstack_server, inspection
+from orchestrator.provision import dstack_server, inspection, registration
+from orchestrator.runs.occupancy import Occupancy
 from orchestrator.store.fleets import find_fleet, require_fleet
 from orchestrator.store.generated import sealed
+from orchestrator.store.host_states import Hold
 
 __all__ = [
     "Examination",
@@ -55,6 +57,10 @@ class FleetStatus:
     fleet: Fleet
     # Each host's state in dstack, by name.
     states: dict[str, str]
+    # The hosts that a run or a command has, and those that are out of service, with the reason.
+    holders: dict[str, Hold]
+    faults: dict[str, str]
+    queued: list[str]
 
     def describe_checkpoints(self) -> str:
         fleet = self.fleet
@@ -71,7 +77,7 @@ def doctor(
     fleet: str | None = None,
     **options: Unpack[LoginOptions],
 ) -> Examination:
-    """Checks these hosts, or else the fleet's, and changes nothing."""
+    """Checks these hosts, or else the fleet's, and returns those that pass to service."""
     if sysroot:
         others = {"HOST": list(hosts), "--file": options.get("file"), "--fleet": fleet}
         refuse_together("--sysroot", others)
@@ -84,8 +90,7 @@ def doctor(
 @adopting
 def fleet_up(hosts: Sequence[str] = (), **options: Unpack[FleetOptions]) -> FleetStatus:
     """Inspects the hosts, writes the fleet's YAML and applies it."""
-    fleet = command.up(_request(hosts, options))
-    return FleetStatus(fleet, command.host_states(fleet))
+    return _status(command.up(_request(hosts, options)))
 
 
 @checked
@@ -96,8 +101,14 @@ def plan_fleet(hosts: Sequence[str] = (), **options: Unpack[FleetOptions]) -> di
 
 @adopting
 def fleet_status(fleet: str | None = None) -> FleetStatus:
-    found = require_fleet(fleet)
-    return FleetStatus(found, command.host_states(found))
+    return _status(require_fleet(fleet))
+
+
+def _status(fleet: Fleet) -> FleetStatus:
+    view = Occupancy(fleet.name)
+    holders = {host: hold for host in view.hosts if (hold := view.holder_of(host))}
+    states = registration.host_states(dstack_server.connect(fleet.server), fleet)
+    return FleetStatus(fleet, states, holders, view.faults, view.queued)
 
 
 @adopting

@@ -12,7 +12,9 @@ from orchestrator.errors import refuse_together
 from orchestrator.models.framework import Memory
 from orchestrator.models.recipe import load_recipe
 from orchestrator.models.run import FabricCheckOptions, Policy
-from orchestrator.planning.plan import Submission, plan_dry_run
+from orchestrator.planning import plan as plans
+from orchestrator.planning.plan import Submission
+from orchestrator.planning.sweep import plan_each
 from orchestrator.store.generated import sealed
 
 
@@ -45,6 +47,8 @@ class Plan:
     files: dict[str, str]
     notes: list[str]
     memory: Memory
+    name: str
+    overrides: list[str]
 
 
 @checked
@@ -52,10 +56,30 @@ def plan(
     recipe: str | Path, overrides: Sequence[str] = (), **options: Unpack[SubmitOptions]
 ) -> Plan:
     """Checks a job and works out its commands. Connects to nothing, and writes nothing."""
-    planned, files = plan_dry_run(submission(recipe, overrides, options))
-    launch = planned.launch
+    wanted = submission(recipe, overrides, options)
+    return _public(plans.planner(wanted, is_dry_run=True)(wanted))
+
+
+@checked
+def plan_sweep(
+    recipe: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    sweep: Sequence[str],
+    **options: Unpack[SubmitOptions],
+) -> list[Plan]:
+    """The same for each combination of `sweep`, whose entries are KEY=A,B."""
+    wanted = submission(recipe, overrides, options)
+    return list(map(_public, plan_each(wanted, sweep, plans.planner(wanted, is_dry_run=True))))
+
+
+def _public(planned: plans.Plan) -> Plan:
+    launch, files = planned.launch, sealed(planned.files())
     notes = [*launch.notes, *launch.warnings]
-    return Plan(launch.command, launch.prepare, sealed(files), notes, launch.memory)
+    words = list(planned.submission.overrides)
+    return Plan(
+        launch.command, launch.prepare, files, notes, launch.memory, planned.run.name, words
+    )
 
 
 def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOptions) -> Submission:
@@ -85,4 +109,6 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
         local=options.get("local", False),
         force=options.get("force", False),
         origin=arguments.location(options.get("from_")),
+        priority=options.get("priority") or 0,
+        may_wait=not options.get("no_queue"),
     )

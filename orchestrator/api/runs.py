@@ -21,6 +21,7 @@ from orchestrator.commands import (
     samples,
     shell,
     stacks,
+    stop,
     ui,
 )
 from orchestrator.commands import submit as submit_command
@@ -35,7 +36,7 @@ from orchestrator.models.framework import Step
 from orchestrator.models.gpus import GpuUse
 from orchestrator.models.run import RunRecord, RunSummary
 from orchestrator.models.stacks import Stacks
-from orchestrator.runs import diagnosis, supervisor_process
+from orchestrator.runs import diagnosis, queue, supervisor_process
 from orchestrator.runs.progress import pieces_of_log
 from orchestrator.runs.stored_checkpoints import StepChoice
 from orchestrator.store.runs import RunStore, all_runs, find_run
@@ -138,9 +139,10 @@ class Run:
         arguments.write_page(path, page)
         return Report(path, **times)
 
-    def stop(self) -> RunSummary:
-        """Returns once the job has stopped. Checkpoints stay."""
-        return self.stop_and_record().summary()
+    @checked
+    def stop(self, *, force: bool = False) -> RunSummary:
+        """Returns once the job has stopped. Checkpoints stay. Another's run needs `force`."""
+        return stop_all([self], force=force)[0].summary()
 
     @checked
     def resume(
@@ -150,6 +152,7 @@ class Run:
         from_step: int | None = None,
         steps: int | None = None,
         exclude: Sequence[str] | None = None,
+        force: bool = False,
         **options: Unpack[PolicyOptions],
     ) -> None:
         """Continues from the newest complete checkpoint; with `steps`, also after a success."""
@@ -158,12 +161,14 @@ class Run:
         self.record()
         self._follower = Follower(self._store)
         self._follower.skip_old_logs()
-        resume.resume(self._store, nodes, excluded, policy, url, from_step, steps)
+        request = arguments.queue_request(options)
+        resume.resume(self._store, nodes, excluded, policy, url, from_step, steps, request, force)
 
     # The rest serves the command line's display, and may change between releases.
 
     def record(self, *, adopt: bool = True) -> RunRecord:
-        return self._own(supervisor_process.current(self._store) if adopt else self._store.read())
+        found = supervisor_process.current(self._store) if adopt else self._store.read()
+        return queue.with_places([self._own(found)])[0]
 
     def _own(self, record: RunRecord) -> RunRecord:
         if record.created != self._created:
@@ -178,11 +183,9 @@ class Run:
     ) -> RunRecord:
         """Logs the run's progress until it ends; with `detach`, until its job is submitted."""
         follower = Follower(self._store, show_line) if show_line else self._follower
-        return follower.until(follow.is_sent if detach else follow.has_ended)
-
-    def stop_and_record(self) -> RunRecord:
-        self.record(adopt=False)
-        return follow.stop(self._store)
+        return queue.with_places([follower.until(follow.is_sent if detach else follow.has_ended)])[
+            0
+        ]
 
     def log_pieces(self, only_the_end: bool = False) -> Iterator[str]:
         self.record()
@@ -219,13 +222,47 @@ def submit(
     recipe: str | Path, overrides: Sequence[str] = (), **options: Unpack[SubmitOptions]
 ) -> Run:
     """Stores the run, starts its supervisor, and returns at once."""
-    return Run(submit_command.submit(submission(recipe, overrides, options)))
+    return Run(*submit_command.submit(submission(recipe, overrides, options)))
+
+
+@adopting
+def sweep(
+    recipe: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    sweep: Sequence[str],
+    **options: Unpack[SubmitOptions],
+) -> list[Run]:
+    """A run for each combination of `sweep`, whose entries are KEY=A,B. All are checked first."""
+    return list(map(Run, submit_command.submit(submission(recipe, overrides, options), sweep)))
+
+
+def records_of(found: Sequence[Run]) -> list[RunRecord]:
+    """As each one's `record`, with one look at the queue for all."""
+    return queue.with_places(run._own(supervisor_process.current(run._store)) for run in found)
+
+
+def follow_all(found: Sequence[Run], *, detach: bool) -> list[RunRecord]:
+    """Logs each change of state, until all have ended; with `detach`, are submitted or queued."""
+    follow.several([run._store for run in found], follow.is_sent if detach else follow.has_ended)
+    return records_of(found)
+
+
+def stop_all(found: Sequence[Run], *, force: bool) -> list[RunRecord]:
+    for run in found:
+        run._own(run._store.read())
+    return stop.stop([run._store for run in found], force=force)
 
 
 @adopting
 def get(name: str | None = None) -> Run:
-    """With no name, the newest run."""
+    """With no name, this user's newest run."""
     return Run(Follower(find_run(name)))
+
+
+@adopting
+def named(names: Sequence[str]) -> list[Run]:
+    return [Run(Follower(find_run(name))) for name in dict.fromkeys(names)] or [get()]
 
 
 def to_resume(name: str | None) -> Run:
@@ -233,7 +270,9 @@ def to_resume(name: str | None) -> Run:
     newest = get(name)
     if name is not None:
         return newest
-    return next((run for run in runs() if run.record(adopt=False).has_started), newest)
+    owner = newest.record(adopt=False).spec.owner
+    started = [each for each in all_runs() if each.has_started and each.spec.owner == owner]
+    return get(started[-1].name) if started else newest
 
 
 @adopting

@@ -1,6 +1,6 @@
 """The little that every command and every Tab needs, without the slow imports of the rest."""
 
-from orchestrator.runs.supervisor_process import adopt_orphans
+from orchestrator.runs.queue import adopt_orphans
 from orchestrator.store.fleets import all_fleets
 from orchestrator.store.runs import run_names
 

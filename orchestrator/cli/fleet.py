@@ -68,7 +68,7 @@ def up(
 
 @app.command()
 def status(fleet_name: options.FleetName = None, json: options.Json = False) -> None:
-    """Show each host and its state in dstack."""
+    """Show each host, and its run, owner or fault."""
     from orchestrator.api.fleet import fleet_status
 
     _print_fleet(fleet_status(fleet_name), json)
@@ -133,8 +133,20 @@ def host_json(host: "Host", overrides: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
+def _use_json(status: "FleetStatus", host: str) -> dict[str, str | None]:
+    hold = status.holders.get(host)
+    return {
+        "state": status.states[host],
+        "run": hold.name if hold and hold.kind == "run" else None,
+        "held_by": hold.name if hold and hold.kind != "run" else None,
+        "owner": hold.owner if hold else None,
+        "fault": status.faults.get(host),
+    }
+
+
 def _print_fleet(status: "FleetStatus", as_json: bool) -> None:
-    fleet, states = status.fleet, status.states
+    fleet = status.fleet
+    uses = {host.name: _use_json(status, host.name) for host in fleet.hosts}
     if as_json:
         print_json(
             {
@@ -142,25 +154,25 @@ def _print_fleet(status: "FleetStatus", as_json: bool) -> None:
                 "server": fleet.server.model_dump(),
                 "checkpoint_dir": fleet.checkpoint_dir,
                 "checkpoints_shared": fleet.checkpoints_shared,
-                "hosts": [host_json(h, fleet.env) | {"state": states[h.name]} for h in fleet.hosts],
+                "hosts": [host_json(host, fleet.env) | uses[host.name] for host in fleet.hosts],
+                "queued": status.queued,
             }
         )
         return
     kind = "the embedded dstack server" if fleet.server.embedded else "the dstack server"
     print(f"{fleet.name}, on {kind} at {fleet.server.url}")
-    print_table(
-        ("HOST", "STATE", "GPUS", "RDMA", "ADDRESS"),
-        [
-            (
-                host.name,
-                states[host.name],
-                host.gpu_summary or "none",
-                describe_rails(host),
-                host.address,
-            )
-            for host in fleet.hosts
-        ],
-    )
+    more = ["RUN", "OWNER"] if status.holders else []
+    rows = []
+    for host in fleet.hosts:
+        use = uses[host.name]
+        state = "out of service" if use["fault"] else use["state"]
+        row = [host.name, state, host.gpu_summary or "none", describe_rails(host), host.address]
+        rows.append([*row, *[use["run"] or use["held_by"], use["owner"]][: len(more)]])
+    print_table(("HOST", "STATE", "GPUS", "RDMA", "ADDRESS", *more), rows)
+    for name, fault in status.faults.items():
+        print(f"{name} is out of service until `clusterctl doctor` passes it: {fault}")
+    if status.queued:
+        print(f"queued: {len(status.queued)}, and {status.queued[0]} is next")
     print(status.describe_checkpoints())
 
 

@@ -67,7 +67,7 @@ def rm(
     names: Annotated[list[str], Argument(metavar="RUN...", autocompletion=completion.runs)],
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     force: Annotated[
-        bool, Option("--force", help="Leave the files on hosts that do not answer.")
+        bool, Option("--force", help="Also another user's; leave files on hosts that are away.")
     ] = False,
     json: options.Json = False,
 ) -> None:

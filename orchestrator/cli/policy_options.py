@@ -41,4 +41,11 @@ StopOn = Annotated[
         help="Stop at this warning: non-finite, constant-reward, reward-collapse or slowdown.",
     ),
 ]
-Detach = Annotated[bool, Option("--detach", "-d", help="Return once the job is submitted.")]
+Priority = Annotated[
+    int | None,
+    Option("--priority", metavar="N", help="In the queue, the highest first. Default: 0."),
+]
+NoQueue = Annotated[bool, Option("--no-queue", help="Refuse, instead of waiting for hosts.")]
+Detach = Annotated[
+    bool, Option("--detach", "-d", help="Return once the job is submitted, or has to wait.")
+]

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.diagnose import diagnoses_json, print_diagnoses
-from orchestrator.cli.output import paint, print_json
+from orchestrator.cli.output import paint, print_json, print_table
 from orchestrator.util.durations import format_duration
 from orchestrator.util.text import last_lines
 
@@ -17,12 +17,20 @@ if TYPE_CHECKING:
     from orchestrator.models.run import RunRecord
 
 _COLOURS = {"succeeded": "green", "failed": "red"}
-_SHOWN_WARNINGS = 5
+_SHOWN_WARNINGS, _SHOWN_SETTINGS = 5, 4
 _BARS = "▁▂▃▄▅▆▇█"
 
 
 def run_json(run: "Run", record: "RunRecord") -> dict[str, Any]:
     return record.summary().model_dump(mode="json") | {"log": str(run.log_file)}
+
+
+def full_json(
+    run: "Run", record: "RunRecord", gpus: "Mapping[str, Sequence[GpuUse]] | None" = None
+) -> dict[str, Any]:
+    found = run.causes() if record.status.state == "failed" else []
+    nodes = [{"host": name, "gpus": list(map(asdict, use))} for name, use in (gpus or {}).items()]
+    return run_json(run, record) | {"findings": diagnoses_json(found), "nodes": nodes}
 
 
 def steps_of(record: "RunRecord") -> str:
@@ -47,11 +55,15 @@ def _gpus(use: "Sequence[GpuUse]") -> str:
 
 
 def _details(record: "RunRecord") -> dict[str, str]:
+    from orchestrator.models.run import user_name
+
     status, progress, details = record.status, record.progress, {}
     if status.reason:
         details["reason"] = status.reason
-    if status.state == "recovering":
-        details["now"] = status.events[-1].message
+    if record.spec.owner != user_name():
+        details["owner"] = record.spec.owner
+    if record.place or status.state == "recovering":
+        details["now"] = str(record.place or status.events[-1].message)
     if status.out_of_contact and not record.is_over:
         details["contact"] = "lost, so these metrics may be old"
     if len(progress.recent_rewards) > 1:
@@ -109,12 +121,11 @@ def print_run(
     as_json: bool,
     gpus: "Mapping[str, Sequence[GpuUse]] | None" = None,
 ) -> None:
+    if as_json:
+        print_json(full_json(run, record, gpus))
+        return
     has_failed, gpus = record.status.state == "failed", gpus or {}
     found = run.causes() if has_failed else []
-    if as_json:
-        nodes = [{"host": name, "gpus": list(map(asdict, use))} for name, use in gpus.items()]
-        print_json(run_json(run, record) | {"findings": diagnoses_json(found), "nodes": nodes})
-        return
     print(_headline(record))
     for label, text in _details(record).items():
         print(f"  {label}: {text}")
@@ -133,3 +144,39 @@ def print_run(
         print(f"next: clusterctl resume {record.name}")
     elif record.status.has_unsaved_work:
         print(f"next: clusterctl export {record.name}")
+
+
+def print_runs(records: "Sequence[RunRecord]") -> None:
+    from orchestrator.api.comparisons import own_settings
+
+    settings = own_settings(records)
+    is_team = len({each.spec.owner for each in records}) > 1
+    more = {
+        "OWNER": [each.spec.owner if is_team else None for each in records],
+        "SETTINGS": [_settings(settings[each.name]) for each in records],
+        "WAITS FOR": [each.place.waiting_for if each.place else None for each in records],
+    }
+    more = {title: cells for title, cells in more.items() if any(cells)}
+    rows = [[*_row(each), *cells] for each, *cells in zip(records, *more.values(), strict=True)]
+    print_table(["RUN", "STATE", "STEP", "REWARD", "WHERE", "STARTED", *more], rows)
+
+
+def _settings(own: Mapping[str, str | None]) -> str | None:
+    from orchestrator.api.comparisons import short_names
+
+    labels = short_names(list(own))
+    words = [f"{labels[name]}={value}" for name, value in own.items() if value is not None]
+    more = f" and {len(words) - _SHOWN_SETTINGS} more" if words[_SHOWN_SETTINGS:] else ""
+    return " ".join(words[:_SHOWN_SETTINGS]) + more or None
+
+
+def _row(record: "RunRecord") -> list[str | None]:
+    reward = record.progress.reward
+    return [
+        record.name,
+        f"queued ({record.place.position})" if record.place else record.status.state,
+        steps_of(record),
+        None if reward is None else f"{reward:.3f}",
+        record.spec.fleet or "local",
+        f"{record.created.astimezone():%Y-%m-%d %H:%M}",
+    ]

@@ -4,15 +4,14 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.output import print_json, print_json_with_text, print_table
-from orchestrator.cli.run_view import print_run, run_json, steps_of
+from orchestrator.cli.output import print_json, print_json_with_text
+from orchestrator.cli.run_view import full_json, print_run, print_runs, run_json
 from orchestrator.errors import BadInput, refuse_together
 from orchestrator.util.durations import format_duration
 
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = 128 + signal.SIGINT
-_WATCH_SECONDS, _SHOWN_SETTINGS = 5, 4
+_WATCH_SECONDS = 5
 
 
 def follow(run: "Run", as_json: bool, detach: bool = False) -> "RunRecord":
@@ -53,43 +52,16 @@ def runs(json: options.Json = False) -> None:
     from orchestrator.api import runs as api
     from orchestrator.api.comparisons import own_settings
 
-    found = {run: run.record() for run in api.runs()}
-    settings = own_settings(list(found.values()))
+    found = api.runs()
+    records = api.records_of(found)
     if json:
-        listed = [
-            run_json(r, record) | {"settings": settings[r.name]} for r, record in found.items()
-        ]
-        print_json({"runs": listed})
+        settings = own_settings(records)
+        listed = map(run_json, found, records)
+        print_json({"runs": [each | {"settings": settings[each["name"]]} for each in listed]})
     elif not found:
         print("there are no runs yet; start one with: clusterctl submit ppo-gsm8k")
     else:
-        last = ["SETTINGS"] if any(settings.values()) else []
-        rows = [
-            [*_row(each), *(_settings(settings[each.name]) for _ in last)]
-            for each in found.values()
-        ]
-        print_table(["RUN", "STATE", "STEP", "REWARD", "WHERE", "STARTED", *last], rows)
-
-
-def _settings(own: Mapping[str, str | None]) -> str | None:
-    from orchestrator.api.comparisons import short_names
-
-    labels = short_names(list(own))
-    words = [f"{labels[name]}={value}" for name, value in own.items() if value is not None]
-    more = f" and {len(words) - _SHOWN_SETTINGS} more" if words[_SHOWN_SETTINGS:] else ""
-    return " ".join(words[:_SHOWN_SETTINGS]) + more or None
-
-
-def _row(record: "RunRecord") -> list[str | None]:
-    reward = record.progress.reward
-    return [
-        record.name,
-        record.status.state,
-        steps_of(record),
-        None if reward is None else f"{reward:.3f}",
-        record.spec.fleet or "local",
-        f"{record.created.astimezone():%Y-%m-%d %H:%M}",
-    ]
+        print_runs(records)
 
 
 Follow = Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")]
@@ -142,12 +114,24 @@ def logs(
         sys.stdout.writelines(run.log_pieces())
 
 
-def stop(name: options.RunName = None, json: options.Json = False) -> None:
-    """Stop a run. Its checkpoints stay."""
-    from orchestrator.api.runs import get
+def stop(
+    names: options.RunNames = None,
+    force: Annotated[
+        bool, Option("--force", help="Also another user's, or one whose cluster does not answer.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Stop runs, or take them out of the queue. Their checkpoints stay."""
+    from orchestrator.api import runs as api
 
-    run = get(name)
-    print_run(run, run.stop_and_record(), json)
+    found = api.named(names or [])
+    records = api.stop_all(found, force=force)
+    if len(found) == 1:
+        print_run(found[0], records[0], json)
+    elif json:
+        print_json({"runs": list(map(full_json, found, records))})
+    else:
+        print_runs(records)
 
 
 def ui(

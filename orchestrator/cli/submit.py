@@ -1,12 +1,11 @@
 """`submit` and `resume`."""
 
-from dataclasses import asdict
 from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
-from orchestrator.cli import options, policy_options
+from orchestrator.cli import options, policy_options, sweeps
 from orchestrator.cli.output import print_dry_run, print_json, print_problems
 from orchestrator.cli.rccl_check import print_report, report_json
 from orchestrator.cli.runs import exit_with_result, follow
@@ -33,6 +32,10 @@ def submit(
     origin: Annotated[
         str | None,
         Option("--from", metavar="RUN[:STEP]", help="Start from another run's checkpoint."),
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option("--sweep", metavar="KEY=A,B", help="One run for each combination; repeatable."),
     ] = None,
     fleet: options.FleetName = None,
     nodes: options.Nodes = None,
@@ -61,6 +64,8 @@ def submit(
     no_mirror: policy_options.NoMirror = False,
     stop_on: policy_options.StopOn = None,
     on_finish: policy_options.OnFinish = None,
+    priority: policy_options.Priority = None,
+    no_queue: policy_options.NoQueue = False,
     detach: policy_options.Detach = False,
     force: options.Overwrite = False,
     dry_run: options.DryRun = False,
@@ -98,14 +103,20 @@ def submit(
         "no_mirror": no_mirror,
         "stop_on": stop_on,
         "on_finish": on_finish,
+        "priority": priority,
+        "no_queue": no_queue,
     }
+    if sweep and dry_run:
+        sweeps.print_plans(plans.plan_sweep(recipe, overrides or [], sweep=sweep, **given), json)
+        return
     if dry_run:
         plan = plans.plan(recipe, overrides or [], **given)
-        facts = {"notes": plan.notes, "memory": asdict(plan.memory)}
-        print_dry_run(plan.files, json, plan.command, plan.prepare, facts)
+        print_dry_run(plan.files, json, plan.command, plan.prepare, sweeps.facts_of(plan))
         return
     from orchestrator.api import runs
 
+    if sweep:
+        sweeps.follow(runs.sweep(recipe, overrides or [], sweep=sweep, **given), json, detach)
     run = runs.submit(recipe, overrides or [], **given)
     record = follow(run, as_json=json, detach=detach)
     if error := run.launch_error():
@@ -147,7 +158,10 @@ def resume(
     no_mirror: policy_options.NoMirror = False,
     stop_on: policy_options.StopOn = None,
     on_finish: policy_options.OnFinish = None,
+    priority: policy_options.Priority = None,
+    no_queue: policy_options.NoQueue = False,
     detach: policy_options.Detach = False,
+    force: Annotated[bool, Option("--force", help="Also another user's run.")] = False,
     json: options.Json = False,
 ) -> None:
     """Continue a run from its newest complete checkpoint."""
@@ -168,5 +182,8 @@ def resume(
         no_mirror=no_mirror,
         stop_on=stop_on,
         on_finish=on_finish,
+        priority=priority,
+        no_queue=no_queue,
+        force=force,
     )
     exit_with_result(run, follow(run, as_json=json, detach=detach), as_json=json)

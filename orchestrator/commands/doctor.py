@@ -1,7 +1,7 @@
 """`doctor`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,9 @@ from orchestrator.hosts.inventory import Inventory
 from orchestrator.models.cluster import DEFAULT_CACHE_DIR, DEFAULT_CHECKPOINT_DIR, Fleet, Host
 from orchestrator.provision import inspection
 from orchestrator.provision.host_check import examine
+from orchestrator.runs import queue
+from orchestrator.store import host_states
+from orchestrator.store.fleets import all_fleets
 from orchestrator.util import parallel
 
 log = logging.getLogger(__name__)
@@ -62,4 +65,17 @@ def _examination(
 ) -> Examination:
     if not hosts:
         parallel.raise_together(failures)
-    return Examination(hosts, examine(connections, hosts, env), env, failures)
+    findings = examine(connections, hosts, env)
+    errors = {name for name, own in findings.items() for each in own if each.severity == "error"}
+    _return_to_service([host for host in hosts if host.name not in errors])
+    return Examination(hosts, findings, env, failures)
+
+
+def _return_to_service(passed: Sequence[Host]) -> None:
+    hostnames = {login.hostname for login in inspection.logins_of(passed).values()}
+    for fleet in all_fleets():
+        names, faults = fleet.host_names, host_states.load(fleet.name).faults
+        if back := sorted(faults.keys() & {names.get(each) for each in hostnames}):
+            host_states.record_faults(fleet.name, {}, sound=back)
+            log.info("back in service: %s", ", ".join(back))
+            queue.advance(fleet.name)

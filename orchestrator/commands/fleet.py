@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import BadInput, ClusterctlError, Failed, Unreachable
+from orchestrator.clients.ssh.connection import Connections
+from orchestrator.commands import take_down
+from orchestrator.errors import BadInput
 from orchestrator.hosts import network
 from orchestrator.hosts.inventory import (
     HostSpec,
@@ -27,30 +28,31 @@ from orchestrator.models.cluster import (
     Login,
 )
 from orchestrator.models.run import RunRecord, now
+from orchestrator.models.slot import Slot, secrets_prefix
 from orchestrator.models.validation import host_path
 from orchestrator.provision import (
-    clusters,
+    agents,
     downloads,
     dstack_runs,
     dstack_server,
     host_check,
     inspection,
+    ownership,
+    registration,
+    takeover,
 )
 from orchestrator.render.fleet import fleet_path, render_fleet
-from orchestrator.render.tasks import check_task_name, secret_name, training_task_names
-from orchestrator.runs import supervisor_process
-from orchestrator.store import fleets, generated, run_hosts
-from orchestrator.store.embedded_server import server_log_file
+from orchestrator.runs import queue, supervisor_process
+from orchestrator.runs.occupancy import Occupancy, describe
+from orchestrator.store import fleets, generated, host_states, run_hosts
 from orchestrator.store.runs import all_runs
 from orchestrator.util import parallel
-from orchestrator.util.polling import Wait
-from orchestrator.util.text import read_settings
+from orchestrator.util.text import few, read_settings
 
 if TYPE_CHECKING:
-    from orchestrator.clients.dstack.api import Dstack, Instance
+    from orchestrator.clients.dstack.api import Dstack, TaskState
 
 log = logging.getLogger(__name__)
-_PROVISIONING_SECONDS = 660  # dstack itself gives up after ten minutes
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,8 @@ def up(request: FleetRequest) -> Fleet:
     env = dict(request.env) or (earlier.env if earlier else {})
 
     with inspection.connected(logins) as connections:
+        if not request.force:
+            _refuse_foreign(connections, "--force takes the hosts over, whatever runs there")
         hosts, unread = inspection.survey(connections, cache_dir, checkpoint_dir)
         parallel.raise_together(unread)
         host_check.require_usable(
@@ -154,11 +158,14 @@ def up(request: FleetRequest) -> Fleet:
         inspection.require_open_network(connections, hosts)
         shared = inspection.is_shared(connections, checkpoint_dir)
         registered = {host.address for host in earlier.hosts} if earlier else set()
+        known = {h.name: connections[h.name] for h in hosts if h.address in registered}
+        without_agent = agents.repair(known)
         downloads.ready_for_dstack(
-            {host.name: connections[host.name] for host in hosts if host.address not in registered},
+            {n: each for n, each in connections.items() if n not in known or n in without_agent},
             embedded=earlier.server.embedded if earlier else dstack_server.will_embed(),
         )
 
+    _require_held_hosts_kept(earlier, hosts)
     used = list(inspection.logins_of(hosts).values())
     text = render_fleet(name, used, [host.address for host in hosts], request.inventory.passed_on)
     with fleets.fleet_lock(name):
@@ -179,81 +186,60 @@ def up(request: FleetRequest) -> Fleet:
             generated.write_generated({path: text}, request.force)
             log.info("wrote %s", path)
         if dstack.is_deleting(name):
-            _wait_for_deletion(dstack, name)
+            registration.wait_for_deletion(dstack, name)
+        if without_agent:
+            _drop(dstack, fleet, without_agent, request.inventory)
         dstack.apply_fleet(text)
         # Saved before the wait, so that `fleet down` can undo an interrupted start.
         fleets.save_fleet(fleet)
-        instances = _wait_until_ready(dstack, fleet)
+        with inspection.connected(logins) as connections:
+            ownership.write_marks(connections, name)
+        instances = registration.wait_until_ready(dstack, fleet)
         fleet.dstack_gpu_name = instances[0].gpu_name
         fleets.save_fleet(fleet)
+    host_states.record_faults(name, {}, sound=[host.name for host in hosts])
+    queue.advance(name)
     # By address, because the same machine under another name must keep its agent.
     kept = {host.address for host in hosts}
-    _stop_agents([host for host in (earlier.hosts if earlier else []) if host.address not in kept])
+    agents.let_go([host for host in (earlier.hosts if earlier else []) if host.address not in kept])
     return fleet
+
+
+def _refuse_foreign(connections: Connections, by_force: str) -> None:
+    marks, _ = parallel.try_each(connections, ownership.read_mark)
+    ownership.refuse(ownership.foreign_among(marks), f"ask its owner; {by_force}")
+
+
+def _drop(dstack: "Dstack", fleet: Fleet, names: Sequence[str], inventory: Inventory) -> None:
+    """dstack installs its agent only on a host that is new to it."""
+    log.info("dstack's agent is missing on %s, so it is installed anew", few(list(names)))
+    kept = [host for host in fleet.hosts if host.name not in names]
+    if not kept or dstack.instances(fleet.name) is None:
+        registration.delete(dstack, fleet.name)
+        return
+    logins, addresses = list(inspection.logins_of(kept).values()), [h.address for h in kept]
+    text = render_fleet(fleet.name, logins, addresses, inventory.passed_on)
+    registration.shrink(dstack, fleet.name, text, len(kept))
+
+
+def _require_held_hosts_kept(earlier: Fleet | None, hosts: Sequence[Host]) -> None:
+    if earlier is None:
+        return
+    view = Occupancy(earlier.name)
+    # A lost host may go, since its run takes a spare.
+    leaving = view.in_service - {host.name for host in hosts}
+    for hold in (each for each in view.holds if each.kind != "busy"):
+        if dropped := [name for name in hold.hosts if name in leaving]:
+            raise BadInput(
+                f"{dropped[0]} would leave the fleet, and {describe(hold)} has it",
+                "name it too, or wait",
+            )
 
 
 def _registered_addresses(fleet: Fleet | None) -> dict[str, str]:
     """dstack cannot change a host's address in place, so a second `fleet up` keeps it."""
     hosts = fleet.hosts if fleet else []
     return {h.name: h.address for h in hosts if h.address and network.is_private(h.address)}
-
-
-def _wait_until_ready(dstack: "Dstack", fleet: Fleet) -> list["Instance"]:
-    where = f"see {server_log_file()}" if fleet.server.embedded else "see the dstack server's log"
-    for wait in Wait(_PROVISIONING_SECONDS):
-        listed = dstack.instances(fleet.name)
-        if listed is None:
-            raise Failed(f"{fleet.name} was deleted from dstack", "run the command again")
-        broken = [each for each in listed if each.status == "terminated"]
-        if broken and len(listed) <= len(fleet.hosts):
-            raise Failed(
-                f"dstack could not add {broken[0].hostname or 'a host'}: {broken[0].problem}",
-                f"{where}; then clusterctl fleet down, and up again",
-            )
-        instances = _instances_by_host(listed, fleet)
-        ready = {
-            name: each
-            for name, each in instances.items()
-            if each and each.status in ("idle", "busy") and not each.unreachable
-        }
-        if len(ready) == len(fleet.hosts):
-            _require_same_gpus(fleet, ready)
-            return list(ready.values())
-        counts = Counter(each.status if each else "pending" for each in instances.values())
-        wait.report(
-            "dstack is adding the hosts: " + ", ".join(f"{n} {s}" for s, n in counts.items())
-        )
-    late = ", ".join(name for name in instances if name not in ready)
-    raise Unreachable(f"the dstack server could not set up {late}; it needs SSH to them too", where)
-
-
-def _instances_by_host(listed: Sequence["Instance"], fleet: Fleet) -> dict[str, "Instance | None"]:
-    by_hostname = {each.hostname: each for each in listed if each.status != "terminated"}
-    logins = inspection.logins_of(fleet.hosts)
-    return {name: by_hostname.get(login.hostname) for name, login in logins.items()}
-
-
-def _require_same_gpus(fleet: Fleet, instances: Mapping[str, "Instance"]) -> None:
-    """dstack asks amd-smi in a container, and reports no GPU in silence when that fails."""
-    for host in fleet.hosts:
-        seen, real = instances[host.name].gpu_count, len(host.gpu_models)
-        if seen != real:
-            raise Failed(
-                f"dstack sees {seen} GPUs on {host.name}, which has {real}",
-                "check that `amd-smi list` works, that the GPUs are not partitioned and that "
-                "Docker can pull dstackai/amd-smi; then clusterctl fleet down, and up again",
-            )
-
-
-def host_states(fleet: Fleet) -> dict[str, str]:
-    listed = dstack_server.connect(fleet.server).instances(fleet.name) or []
-    return {name: _state(each) for name, each in _instances_by_host(listed, fleet).items()}
-
-
-def _state(instance: "Instance | None") -> str:
-    if instance is None:
-        return "not in dstack"
-    return "unreachable" if instance.unreachable else instance.status
 
 
 def down(fleet: Fleet | None, force: bool) -> None:
@@ -273,57 +259,42 @@ def unsaved_runs(fleet: Fleet) -> list[RunRecord]:
 
 
 def _remove(fleet: Fleet, force: bool) -> None:
-    clusters.end_runs(fleet, force)
-    with fleets.fleet_lock(fleet.name):
+    if not force:
+        with inspection.connected_where_possible(inspection.logins_of(fleet.hosts)) as (found, _):
+            _refuse_foreign(found, "--force forgets the fleet here, and leaves those hosts alone")
+    runs = take_down.runs_under_way(fleet)
+    if runs and not force:
+        raise take_down.refusal(fleet, runs)
+    take_down.end_runs(runs)
+    with fleets.fleet_lock(fleet.name), contextlib.ExitStack() as locks:
         dstack = dstack_server.connect(fleet.server)
-        own = {check_task_name(fleet.name), *training_task_names(fleet.name)}
-        active = {task.name for task in dstack.active_tasks(fleet.name)}
-        if active - own and not force:
-            raise BadInput(
-                f"other dstack runs are using the fleet: {', '.join(sorted(active - own))}",
-                "stop them, or end them too with --force",
-            )
-        clusters.take_down(dstack, fleet, force)
-        dstack_runs.stop(dstack, sorted(active | own))
-        if dstack.instances(fleet.name) is not None:
-            _delete(dstack, fleet.name)
-        _wait_for_deletion(dstack, fleet.name)
-        dstack.delete_secrets(secret_name(fleet.name, ""))
-        _stop_agents(fleet.hosts)
+        slots = take_down.slots_in_use(dstack, fleet)
+        for slot in (each for each in slots if each.number > 1):
+            locks.enter_context(fleets.slot_lock(slot))
+        active = dstack.active_tasks(fleet.name)
+        if not force:
+            _require_idle(dstack, fleet, active)
+        dstack_runs.stop(dstack, [task.name for task in active])
+        for slot in slots:
+            takeover.relieve(fleet, slot=slot)
+        registration.delete(dstack, fleet.name)
+        dstack.delete_secrets(lambda name: name.startswith(secrets_prefix(fleet.name)))
+        agents.let_go(fleet.hosts)
         for record in all_runs():
             if record.spec.fleet == fleet.name and record.has_started:
                 with contextlib.suppress(BadInput):  # a damaged file must not block this
                     run_hosts.remember(record, fleet)
+        host_states.forget(fleet.name)
         fleets.forget_fleet(fleet.name)
 
 
-def _delete(dstack: "Dstack", name: str) -> None:
-    for _ in Wait(60, interval=1):
-        try:
-            return dstack.delete_fleet(name)
-        except Failed as error:
-            if "Try again later" not in str(error):  # dstack is processing the fleet
-                raise
-    return dstack.delete_fleet(name)
-
-
-def _wait_for_deletion(dstack: "Dstack", name: str) -> None:
-    for wait in Wait(300):
-        if dstack.instances(name) is None:
-            return
-        wait.report(f"dstack is deleting the fleet {name}")
-    raise Failed(f"dstack has not deleted {name}", "run the command again")
-
-
-def _stop_agents(hosts: Sequence[Host]) -> None:
-    """dstack leaves its shim running as a service on a host that it lets go."""
-    command = ("systemctl", "--quiet", "disable", "--now", "dstack-shim")
-
-    def stop(host: Host) -> None:
-        try:
-            with inspection.connected(inspection.logins_of([host])) as connections:
-                parallel.on_each(connections, lambda each: inspection.as_root(each, *command))
-        except ClusterctlError as error:
-            log.warning("%s; to stop dstack's agent there: sudo %s", error, " ".join(command))
-
-    parallel.on_each({host.name: host for host in hosts}, stop)
+def _require_idle(dstack: "Dstack", fleet: Fleet, active: Sequence["TaskState"]) -> None:
+    slots = {task.name: Slot.of_task(fleet.name, task.name) for task in active}
+    if others := sorted(name for name, slot in slots.items() if slot is None):
+        raise BadInput(
+            f"other dstack runs are using the fleet: {', '.join(others)}",
+            "stop them, or end them too with --force",
+        )
+    for task in active:
+        if (slot := slots[task.name]) and task.name in slot.training_tasks:
+            takeover.require_no_job(dstack, fleet, task)

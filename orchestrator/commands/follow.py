@@ -1,23 +1,22 @@
-"""Follows and stops a run from a command. The supervisor does the work; these read its files."""
+"""Follows a run from a command. The supervisor does the work, and this reads its files."""
 
 import json
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 
 from orchestrator.clients.processes import is_alive
-from orchestrator.errors import Failed, Unreachable
+from orchestrator.errors import Failed
 from orchestrator.frameworks import framework
-from orchestrator.models.run import RunRecord, now
-from orchestrator.provision import endpoints
-from orchestrator.runs import supervisor_process
+from orchestrator.models.run import QueuePlace, RunRecord, now
+from orchestrator.runs import queue, supervisor_process
 from orchestrator.runs.progress import LogReader, Progress
 from orchestrator.store.runs import RunStore
-from orchestrator.util.files import is_disk_full
 from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
 _ADOPTION_SECONDS, _MAX_ADOPTIONS = 15, 5
-_STOP_SECONDS, _RELEASE_SECONDS = 120, 60
+_RELEASE_SECONDS, _QUEUE_SECONDS = 60, 10
 
 
 class Follower:
@@ -34,6 +33,8 @@ class Follower:
         self._messages = LogReader(run.messages_file, said)
         self._log = LogReader(run.log_file)
         self._progress: Progress | None = None
+        self._place: QueuePlace | None = None
+        self._next_look = 0.0
 
     def skip_old_logs(self) -> None:
         """The steps of earlier attempts would look like a new start."""
@@ -52,9 +53,12 @@ class Follower:
             self._show(record)
             if is_done(record):
                 break
-            if (
-                record.status.state == "running"
-                and record.progress.step is None
+            if record.is_queued:
+                self._show_place(record)
+            if record.status.state != "running":
+                starting = Wait(None)
+            elif (
+                record.progress.step is None
                 and record.spec.launch.reports_steps
                 and self._shows_log
                 and not self._show_line
@@ -73,6 +77,17 @@ class Follower:
                     )
                 supervisor_process.start(self.run)
         return record
+
+    def _show_place(self, record: RunRecord) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _QUEUE_SECONDS
+        # The supervisor that was to do this may have died.
+        queue.advance(record.spec.fleet)
+        (record,) = queue.with_places([self.run.read()])
+        if record.place and record.place != self._place:
+            log.info("%s is %s", record.name, record.place)
+        self._place = record.place
 
     def _show(self, record: RunRecord) -> None:
         progress = self._progress = self._progress or Progress(
@@ -93,59 +108,37 @@ class Follower:
             log.log(message["level"], "%s", message["message"])
 
 
+def several(runs: Sequence[RunStore], is_done: Callable[[RunRecord], bool]) -> None:
+    """Their steps would be too many to read, so only each change of state is shown."""
+    shown: dict[str, str] = {}
+    left, looked = list(runs), 0.0
+    for wait in Wait(None, interval=1):
+        records = [run.read() for run in left]
+        for record in records:
+            status = record.status
+            if shown.get(record.name, "queued") != status.state:
+                reason = f": {status.reason.splitlines()[0]}" if status.reason else ""
+                log.info("%s: %s%s", record.name, status.state, reason)
+            shown[record.name] = status.state
+        if not (left := [RunStore(each.name) for each in records if not is_done(each)]):
+            return
+        if wait.elapsed - looked > _ADOPTION_SECONDS:
+            looked = wait.elapsed
+            queue.adopt_orphans()
+
+
 def is_sent(record: RunRecord) -> bool:
-    return record.status.state == "running" or has_ended(record)
+    return record.status.state in ("queued", "running") or has_ended(record)
 
 
 def has_ended(record: RunRecord) -> bool:
     """Also waits for what the next line of a script may need gone.
 
-    That is a local run's Ray node and supervisor, and the containers of a run that never started.
+    That is a local run's Ray node and supervisor, and containers that serve no next job.
     """
     status = record.status
     if record.spec.is_local:
         return not record.needs_supervisor and not is_alive(status.supervisor)
-    if status.ended is None or record.has_started or status.released:
+    if status.ended is None or status.released or (record.has_started and record.cluster.id):
         return record.is_over
     return (now() - status.ended).total_seconds() > _RELEASE_SECONDS
-
-
-def stop(run: RunStore) -> RunRecord:
-    try:
-        with run.editing() as record:
-            record.status.request_stop()
-    except OSError as error:
-        if not is_disk_full(error):
-            raise
-        return _stop_without_writing(run.read(), error)
-    supervisor_process.adopt(run)
-    if record.is_over:
-        return record
-    log.info("stopping %s", run.name)
-    record = Follower(run, shows_log=False).until(has_ended, _STOP_SECONDS)
-    if not record.is_over:
-        raise Unreachable(
-            f"{run.name} is not stopped yet, since its cluster does not answer; the supervisor "
-            "keeps trying",
-            "clusterctl ray down --force",
-        )
-    return record
-
-
-def _stop_without_writing(record: RunRecord, error: OSError) -> RunRecord:
-    """The supervisor finds the job stopped, and records that once there is space."""
-    if record.is_over:
-        return record
-    if record.status.state != "running":
-        raise Failed(f"cannot record the stop: {error}", "free some space on this machine")
-    job_id = record.status.history[-1].job_id
-    with endpoints.jobs_of_run(record) as jobs:
-        for _ in Wait(_STOP_SECONDS):
-            if job_id not in jobs.active_jobs():
-                break
-            jobs.stop(job_id)
-        else:
-            raise Unreachable(f"{job_id} has not stopped", "clusterctl ray down --force")
-    log.warning("this machine's disk is full: free some space, so that the GPUs are released")
-    record.status.finish("stopped", "it was stopped on request")
-    return record

@@ -59,6 +59,7 @@ def gpu_use(record: RunRecord) -> dict[str, list[GpuUse]]:
 
 def times_of(record: RunRecord, steps: list[Step]) -> dict[str, float]:
     wall = ((record.status.ended or now()) - record.created).total_seconds()
+    wall -= record.queued_seconds(record.created)
     useful = useful_seconds(steps, record.progress.step)
     return {
         "wall_seconds": wall,

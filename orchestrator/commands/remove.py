@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.clients.processes import end_process
+from orchestrator.commands.owners import require_own
 from orchestrator.errors import BadInput, ClusterctlError, Problem, Unreachable
 from orchestrator.models.run import RunRecord
 from orchestrator.node.host import run_folder
+from orchestrator.provision import run_secrets
 from orchestrator.runs import checkpoints, machines, supervisor_process
 from orchestrator.runs.machines import Machines
 from orchestrator.store.runs import RunStore, admission_lock, all_runs
@@ -31,6 +33,7 @@ class Footprint:
 
 
 def measure(runs: Sequence[RunStore], *, force: bool) -> list[Footprint]:
+    require_own((run.read() for run in runs), force=force)
     _require_unneeded(runs)
     found = []
     for record in (run.read() for run in runs):
@@ -43,6 +46,7 @@ def measure(runs: Sequence[RunStore], *, force: bool) -> list[Footprint]:
 
 def remove(runs: Sequence[RunStore], *, force: bool) -> int:
     """Returns the bytes that are freed. The record goes last, so that this can be repeated."""
+    require_own((run.read() for run in runs), force=force)
     _require_unneeded(runs)
     freed = 0
     for run in runs:
@@ -54,6 +58,7 @@ def remove(runs: Sequence[RunStore], *, force: bool) -> int:
             sizes = _own_sizes(hosts, record)
             _remove_from({name: hosts[name] for name in sizes}, record.spec.checkpoint_dir)
             freed += sum(sizes.values()) + run_folder.contents(str(run.folder)).size
+            run_secrets.forget([record])
             shutil.rmtree(run.folder)
     return freed
 

@@ -8,16 +8,17 @@ from typing import Any
 
 from orchestrator.clients.processes import end_process
 from orchestrator.commands import follow
+from orchestrator.commands.owners import require_own
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Rollback, RunRecord
+from orchestrator.models.run import QueueRequest, Rollback, RunRecord
 from orchestrator.planning import placement
-from orchestrator.provision import allocations, clusters, dstack_server, inspection, run_secrets
-from orchestrator.runs import checkpoints, resume_point, supervisor_process
+from orchestrator.provision import allocations, dstack_server, inspection, run_secrets
+from orchestrator.runs import checkpoints, queue, resume_point, supervisor_process
 from orchestrator.store import fleets
 from orchestrator.store.home import write_whole
-from orchestrator.store.runs import RunStore, admission_lock
+from orchestrator.store.runs import RunStore, admission_lock, queue_lock
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +31,21 @@ def resume(
     on_finish: str | None,
     from_step: int | None,
     steps: int | None,
+    request: Mapping[str, Any],
+    force: bool,
 ) -> None:
+    """`request` has what the user changed of the run's `QueueRequest`."""
     record = supervisor_process.current(run)
+    if record.is_over or request:
+        require_own([record], force=force)
     if not record.is_over and (from_step, steps) != (None, None):
         raise BadInput(f"{run.name} is still under way", f"clusterctl stop {run.name}, first")
     if not record.is_over:
         log.info("%s is still under way", run.name)
+        if "priority" in request:
+            queue.set_priority(run, request["priority"])
         return
-    if record.status.state == "succeeded" and steps is None:
-        raise BadInput(f"{run.name} has trained to its end", "--steps N trains it further")
-    if nodes not in (None, record.spec.nodes):
-        each = record.spec.gpus_per_node
-        reason = resume_point.changed_world_size(record.spec.nodes * each, (nodes or 0) * each)
-        raise BadInput(reason, "leave out --nodes")
-    if not record.has_started:
-        raise BadInput(f"{run.name} never started, so it has no checkpoint", "submit it again")
+    _require_resumable(record, nodes, steps)
     launch = record.spec.launch if steps is None else _with_steps(record, steps)
     changes = {"exclude": [*record.spec.exclude, *exclude], "launch": launch}
     record.spec = record.spec.model_copy(update=changes)
@@ -62,10 +63,27 @@ def resume(
                 f"{run.name} continues from step {step}, and --steps {steps} is no further",
                 "--steps counts from the start of the run",
             )
-        if on_finish:
-            write_whole(run.webhook_file, on_finish)
-        _reopen(run, record, policy, step)
-    supervisor_process.start(run)
+        own = [host for host in disks if host in record.hosts_used and not record.spec.is_local]
+    required = [] if record.cluster.checkpoints_shared else own
+    record.queue = QueueRequest.model_validate(
+        {"priority": record.queue.priority, "required": required, **request}
+    )
+    _reopen(run, record, policy, step, on_finish)
+    if run.read().is_queued:
+        queue.advance(record.spec.fleet)
+    else:
+        supervisor_process.start(run)
+
+
+def _require_resumable(record: RunRecord, nodes: int | None, steps: int | None) -> None:
+    if record.status.state == "succeeded" and steps is None:
+        raise BadInput(f"{record.name} has trained to its end", "--steps N trains it further")
+    if nodes not in (None, record.spec.nodes):
+        each = record.spec.gpus_per_node
+        reason = resume_point.changed_world_size(record.spec.nodes * each, (nodes or 0) * each)
+        raise BadInput(reason, "leave out --nodes")
+    if not record.has_started:
+        raise BadInput(f"{record.name} never started, so it has no checkpoint", "submit it again")
 
 
 def _with_steps(record: RunRecord, steps: int) -> Launch:
@@ -98,25 +116,40 @@ def _choose(disks: checkpoints.Disks, record: RunRecord, from_step: int | None) 
     return step
 
 
-def _reopen(run: RunStore, wanted: RunRecord, policy: Mapping[str, Any], step: int | None) -> None:
+def _reopen(
+    run: RunStore,
+    wanted: RunRecord,
+    policy: Mapping[str, Any],
+    step: int | None,
+    on_finish: str | None,
+) -> None:
     with admission_lock():
         if wanted.spec.fleet:
-            clusters.require_no_run(fleets.require_fleet(wanted.spec.fleet), but=run.name)
-        with run.editing() as record:
-            if record.is_over:  # another resume may have been first
-                if wanted.spec.launch != record.spec.launch:
-                    record.progress.total_steps = wanted.spec.launch.total_steps
-                if wanted.status.rollback or policy.keys() & {"mirror", "stop_on"}:
-                    # One of the last release, still idling, would take the run up without these.
-                    end_process(record.status.supervisor)
-                record.spec, record.policy = wanted.spec, record.policy.model_copy(update=policy)
-                record.status.rollback = wanted.status.rollback
-                record.status.reopen(step)
+            server = fleets.require_fleet(wanted.spec.fleet).server
+            run_secrets.renew(dstack_server.connect(server), wanted)
+        with queue_lock(), run.editing() as record:
+            if not record.is_over:  # another resume was first
+                return
+            if wanted.spec.launch != record.spec.launch:
+                record.progress.total_steps = wanted.spec.launch.total_steps
+            # One that was stopped while its cluster started has not given its hosts up.
+            has_hosts = bool(record.held_hosts) or record.spec.is_local
+            is_of_first_release = record.cluster.reserved is None and not record.spec.is_local
+            record.spec, record.policy = wanted.spec, record.policy.model_copy(update=policy)
+            record.status.rollback, record.queue = wanted.status.rollback, wanted.queue
+            record.status.reopen(step)
+            if not has_hosts:
+                queue.admit([record])
+            if is_of_first_release:
+                # Its supervisor may still be idling, and would take the run up in the old way.
+                end_process(record.status.supervisor)
+            if on_finish:
+                write_whole(run.webhook_file, on_finish)
 
 
 @contextlib.contextmanager
 def _disks(run: RunStore, record: RunRecord) -> Iterator[checkpoints.Disks]:
-    """Those of the hosts that the run would get. Meanwhile no other run can take the fleet."""
+    """Those of the hosts that suit the run best, whoever has them now."""
     if record.spec.is_local:
         follow.Follower(run, shows_log=False).until(
             lambda now: follow.has_ended(now) or not now.is_over
@@ -130,15 +163,10 @@ def _disks(run: RunStore, record: RunRecord) -> Iterator[checkpoints.Disks]:
         raise BadInput(
             resume_point.changed_world_size(saved, cluster.total_gpus), "submit a new run"
         )
-    clusters.require_no_run(fleet, but=run.name)
-    with fleets.fleet_lock(fleet.name):
-        dstack = dstack_server.connect(fleet.server)
-        clusters.require_idle(dstack, fleet, but=run.name)
-        run_secrets.renew(dstack, record)
-        logins = inspection.logins_of(placement.candidates(fleet, where))
-        if len(logins) > cluster.nodes:
-            with inspection.connected_where_possible(logins) as (found, _):
-                ranked = resume_point.rank_hosts(checkpoints.disks_of(found), record)
-            where = replace(where, prefer=ranked)
-        with allocations.allocate(fleet, cluster, where) as allocation:
-            yield checkpoints.disks_of(allocation.connections)
+    logins = inspection.logins_of(placement.candidates(fleet, where))
+    if len(logins) > cluster.nodes:
+        with inspection.connected_where_possible(logins) as (found, _):
+            ranked = resume_point.rank_hosts(checkpoints.disks_of(found), record)
+        where = replace(where, prefer=ranked)
+    with allocations.allocate(fleet, cluster, where, only_looks=True) as allocation:
+        yield checkpoints.disks_of(allocation.connections)

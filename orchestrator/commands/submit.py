@@ -1,44 +1,43 @@
 """`submit`: check the request, store the run, and start its supervisor."""
 
+import contextlib
 import importlib.util
 import logging
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.commands.follow import Follower
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
-from orchestrator.models.run import RunRecord, RunSpec, RunStatus
-from orchestrator.planning import placement, sources
-from orchestrator.planning.plan import Plan, Submission, make_plan
-from orchestrator.provision import clusters
-from orchestrator.runs import checkpoints, disk_space, supervisor_process
-from orchestrator.store import fleets, generated, snapshots
+from orchestrator.models.run import QueueRequest, RunRecord, RunSpec
+from orchestrator.planning import sources, sweep
+from orchestrator.planning.plan import Plan, Submission, planner
+from orchestrator.provision import run_secrets
+from orchestrator.runs import checkpoints, disk_space, queue, supervisor_process
+from orchestrator.store import generated, snapshots
 from orchestrator.store.home import make_private_folder, write_whole
-from orchestrator.store.runs import RunStore, admission_lock, all_runs
+from orchestrator.store.runs import RunStore, admission_lock, all_runs, queue_lock
 
 log = logging.getLogger(__name__)
 
 
-def submit(submission: Submission) -> Follower:
-    """Connects to nothing. The supervisor does the rest, whatever becomes of this process."""
+def submit(submission: Submission, sweeps: Sequence[str] | None = None) -> list[Follower]:
+    """Stores all the runs or none. Supervisors do the rest, whatever becomes of this process."""
     if submission.local:
         _require_local_modules(submission.recipe.framework)
-        plan = make_plan(submission, None)
-    else:
-        plan = make_plan(submission, placement.place(submission.where)[1])
-    files = plan.files()
+    plan = planner(submission, is_dry_run=False)
+    plans = [plan(submission)] if sweeps is None else sweep.plan_each(submission, sweeps, plan)
+    files = plans[0].files()
     generated.refuse_edited(files, submission.force)
     with admission_lock():
-        if running := _same_run_under_way(plan):
-            return Follower(running)
-        plan.run.check_unused()
-        if plan.cluster:
-            clusters.require_no_run(fleets.require_fleet(plan.cluster.fleet_name))
-        else:
-            _check_local_folder(plan)
-        generated.write_generated(files, submission.force)
-        return _start(plan)
+        under_way = [each for each in all_runs() if not each.is_over]
+        running = [_same_run(each, under_way) for each in plans]
+        if new := [each for each, same in zip(plans, running, strict=True) if not same]:
+            _check_names(new)
+            generated.write_generated(files, submission.force)
+            started = iter(_start(new))
+    return [Follower(same) if same else next(started) for same in running]
 
 
 def _require_local_modules(framework_name: str) -> None:
@@ -50,38 +49,66 @@ def _require_local_modules(framework_name: str) -> None:
         )
 
 
-def _same_run_under_way(plan: Plan) -> RunStore | None:
+def _same_run(plan: Plan, under_way: Sequence[RunRecord]) -> RunStore | None:
     """Repeating a submit, after Ctrl-C or a dropped terminal, picks the run up again."""
     wanted = plan.spec
-    for record in all_runs():
-        if record.is_over or (record.spec.request, record.spec.fleet) != (
+    for record in under_way:
+        found = record.spec
+        if (found.request, found.fleet, found.owner) != (
             wanted.request,
             wanted.fleet,
+            wanted.owner,
         ):
             continue
         if not supervisor_process.current(RunStore(record.name)).is_over:
-            log.info("%s is this same job and is still running; following it", record.name)
+            log.info("%s is this same job and is still under way; following it", record.name)
             return RunStore(record.name)
     return None
 
 
-def _check_local_folder(plan: Plan) -> None:
-    folder, keep = Path(plan.request.checkpoint_dir), plan.submission.policy.keep_checkpoints
-    checkpoints.require_unused(checkpoints.THIS_MACHINE, str(folder))
-    free = shutil.disk_usage(next(each for each in folder.parents if each.exists())).free
-    disk_space.warn_of_risks(plan.launch, keep, {"this machine": free})
+def _check_names(plans: Sequence[Plan]) -> None:
+    for plan in plans:
+        plan.run.check_unused()
+        if not plan.cluster:
+            checkpoints.require_unused(checkpoints.THIS_MACHINE, plan.request.checkpoint_dir)
+    if not (first := plans[0]).cluster:
+        folder, keep = Path(first.request.checkpoint_dir), first.submission.policy.keep_checkpoints
+        free = shutil.disk_usage(next(each for each in folder.parents if each.exists())).free
+        disk_space.warn_of_risks(first.launch, keep, {"this machine": free})
 
 
-def _start(plan: Plan) -> Follower:
-    run, submission = plan.run, plan.submission
-    if run.exists():
-        supervisor_process.dismiss(run)
-    spec = _with_snapshots(plan.spec, run)
-    with supervisor_process.first_start(run) as supervisor:
-        status = RunStatus(supervisor=supervisor)
-        run.create(RunRecord(name=run.name, spec=spec, policy=submission.policy, status=status))
-        if submission.on_finish:
-            write_whole(run.webhook_file, submission.on_finish)
+def _start(plans: Sequence[Plan]) -> list[Follower]:
+    submission = plans[0].submission
+    for plan in plans:
+        if plan.run.exists():
+            supervisor_process.dismiss(plan.run)
+    request = QueueRequest(priority=submission.priority, may_wait=submission.may_wait)
+    records = [
+        RunRecord(
+            name=each.run.name, spec=each.spec, policy=submission.policy, queue=request.model_copy()
+        )
+        for each in plans
+    ]
+    # Of the runs on this machine, only those of a sweep take turns.
+    takes_turns = not submission.local or submission.name_in_sweep
+    with queue_lock():
+        if takes_turns:
+            queue.admit(records)
+        run_secrets.store([each for each in records if each.is_queued])
+        followers = [_store(each, submission.on_finish) for each in records]
+    if takes_turns:
+        queue.advance(records[0].spec.fleet)
+    return followers
+
+
+def _store(record: RunRecord, webhook: str | None) -> Follower:
+    run = RunStore(record.name)
+    record.spec = _with_snapshots(record.spec, run)
+    start = contextlib.nullcontext() if record.is_queued else supervisor_process.first_start(run)
+    with start as record.status.supervisor:
+        run.create(record)
+        if webhook:
+            write_whole(run.webhook_file, webhook)
         return Follower(run)
 
 

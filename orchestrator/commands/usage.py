@@ -66,10 +66,7 @@ def usage(fleets: list[Fleet], *, only_these: bool) -> Usage:
 
 
 def _gpu_hours(record: RunRecord, since: datetime) -> float:
-    seconds = sum(
-        max((end - max(start, since)).total_seconds(), 0) for start, end in record.active_periods()
-    )
-    return seconds / 3600 * record.spec.nodes * record.spec.gpus_per_node
+    return record.active_seconds(since) / 3600 * record.spec.nodes * record.spec.gpus_per_node
 
 
 def _idle_gpu_hours(fleet: Fleet, records: list[RunRecord]) -> float:

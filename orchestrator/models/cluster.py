@@ -12,6 +12,7 @@ from pydantic import BaseModel, PrivateAttr
 from pydantic_core import to_json
 
 from orchestrator.models.gpus import GpuModel, gpu_by_pci_id, unlisted_gpu
+from orchestrator.models.slot import Slot
 from orchestrator.node.host.fabric import HOST_MOUNT, Fabric, plan_fabric
 from orchestrator.node.host.health import Health
 from orchestrator.node.host.probe import PROVIDER_DIRS, HostFacts, RdmaNic
@@ -127,6 +128,15 @@ class Fleet(BaseModel):
     # None for a fleet of the first release.
     created: datetime | None = None
 
+    @property
+    def host_names(self) -> dict[str | None, str]:
+        """By all that a user may call a host."""
+        return {
+            alias: host.name
+            for host in self.hosts
+            for alias in (host.address, host.login.hostname if host.login else None, host.name)
+        }
+
 
 @dataclass(frozen=True)
 class ClusterSpec:
@@ -142,6 +152,11 @@ class ClusterSpec:
     cache_dir: str = DEFAULT_CACHE_DIR
     env: Mapping[str, str] = field(default_factory=dict)
     dstack_gpu_name: str | None = None
+    slot_number: int = 1
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.fleet_name, self.slot_number)
 
     @property
     def total_gpus(self) -> int:

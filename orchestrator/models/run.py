@@ -1,17 +1,18 @@
 """What is kept about a run: enough for a new supervisor to carry on where another has died."""
 
 import getpass
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
 from orchestrator.models.framework import Launch, Source
+from orchestrator.models.slot import Slot
 from orchestrator.models.warnings import RunWarning, WarningKind
 
 EndState = Literal["succeeded", "failed", "stopped"]
-State = Literal["preparing", "running", "recovering", EndState]
+State = Literal["queued", "preparing", "running", "recovering", EndState]
 # A supervisor of the last release reads every run's file, and refuses a kind that is new to it.
 FaultKind = Literal["crash", "hang", "cluster", "host"]
 EventKind = Literal[
@@ -195,6 +196,9 @@ class RunCluster(BaseModel):
     # The id of the last cluster whose nodes were prepared.
     prepared_id: str | None = None
     hosts: list[str] = []
+    # The hosts that no other run may have. None for a run that never went through the queue.
+    reserved: list[str] | None = None
+    slot: int = 1
     checkpoints_shared: bool = False
     # By host: where the disk with the run's checkpoints was mounted when the host joined.
     mount_points: dict[str, str] = {}
@@ -207,6 +211,34 @@ class RunCluster(BaseModel):
     metrics_url: str | None = None
     dashboard_port: int | None = None
     ray_daemon: ProcessId | None = None
+
+
+class QueueRequest(BaseModel):
+    """How the run asks for hosts."""
+
+    priority: int = 0
+    may_wait: bool = True
+    # The hosts that hold the checkpoint which it continues from.
+    required: list[str] = []
+    # It was submitted while too few hosts were in service, and so checks the failed ones anew.
+    tries_failed: bool = False
+    # It gave its hosts up after a fault, and goes first.
+    is_recovering: bool = False
+    # No spare can stand in for the host that it has lost.
+    needs_own_hosts: bool = False
+
+
+class QueueWait(BaseModel):
+    since: datetime = Field(default_factory=now)
+    until: datetime | None = None
+
+
+class QueuePlace(BaseModel, frozen=True):
+    position: int
+    waiting_for: str
+
+    def __str__(self) -> str:
+        return f"number {self.position} in the queue, and waits for {self.waiting_for}"
 
 
 class Rollback(BaseModel, frozen=True):
@@ -231,6 +263,7 @@ class RunStatus(BaseModel):
     ended: datetime | None = None
     history: list[Attempt] = []
     events: list[Event] = []
+    waits: list[QueueWait] = []
     warnings: list[RunWarning] = []
     warnings_posted: int = 0
     # The newest checkpoint that was seen complete, and the newest with a copy on a second host.
@@ -269,6 +302,20 @@ class RunStatus(BaseModel):
     def note_saved(self, step: int) -> None:
         self.saved_step = max(step, self.saved_step or 0)
 
+    def set_queued(self, *, keeps_place: bool) -> None:
+        if self.is_over:
+            return
+        self.state = "queued"
+        if keeps_place and self.waits:
+            self.waits[-1].until = None
+        else:
+            self.waits.append(QueueWait())
+
+    def leave_queue(self) -> None:
+        if self.state == "queued":
+            self.state = "recovering" if self.history else "preparing"
+            self.waits[-1].until = now()
+
     def add_attempt(self, attempt: Attempt) -> None:
         if not self.is_over:
             self.history.append(attempt)
@@ -296,6 +343,8 @@ class RunStatus(BaseModel):
     def finish(self, state: EndState, reason: str | None = None) -> None:
         if self.is_over:
             return
+        if self.state == "queued":
+            self.waits[-1].until = now()
         self.state, self.reason, self.ended = state, reason, now()
         self.events.append(Event(kind=state, message=reason or f"the run has {state}"))
         for attempt in self.history:
@@ -306,7 +355,7 @@ class RunStatus(BaseModel):
         self.failures, self.checkpoint_step = 0, checkpoint_step
         self.furthest_step, self.went_back_from_non_finite = checkpoint_step or 0, False
         self.is_reopened = True
-        self.stop_requested = self.notified = self.released = False
+        self.stop_requested = self.notified = False
         self.events.append(Event(kind="resume", message="resumed on request"))
 
     def reach_checkpoint(self, step: int | None) -> None:
@@ -371,6 +420,14 @@ class RunSummary(BaseModel, frozen=True):
     command: list[str]
     owner: str
     outputs_dir: str | None
+    priority: int
+    # Both None unless it is queued.
+    queue_position: int | None
+    waiting_for: str | None
+
+
+def _seconds_after(since: datetime, periods: Iterable[tuple[datetime, datetime]]) -> float:
+    return sum(max((end - max(start, since)).total_seconds(), 0) for start, end in periods)
 
 
 class RunRecord(BaseModel):
@@ -381,10 +438,60 @@ class RunRecord(BaseModel):
     status: RunStatus = Field(default_factory=RunStatus)
     progress: RunProgress = Field(default_factory=RunProgress)
     cluster: RunCluster = Field(default_factory=RunCluster)
+    queue: QueueRequest = Field(default_factory=QueueRequest)
+    # It follows from the other runs, so it is not stored.
+    place: QueuePlace | None = Field(default=None, exclude=True)
 
     @property
     def is_over(self) -> bool:
         return self.status.is_over
+
+    @property
+    def is_queued(self) -> bool:
+        return self.status.state == "queued"
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(str(self.spec.fleet), self.cluster.slot)
+
+    @property
+    def is_starting_cluster(self) -> bool:
+        """Whichever task is in its slot is then its own."""
+        return self.cluster.id is None and not self.status.released
+
+    @property
+    def held_hosts(self) -> list[str]:
+        """Once it has ended, a next run may take its cluster over, but not a half-started one."""
+        lingers = not self.status.released and (self.spec.is_local or self.cluster.id is None)
+        if self.is_queued or (self.is_over and not lingers):
+            return []
+        return self.cluster.hosts if self.cluster.reserved is None else self.cluster.reserved
+
+    @property
+    def wants_hosts(self) -> bool:
+        """To start, or in place of any that it has lost."""
+        if self.status.state == "recovering" and not self.queue.needs_own_hosts:
+            return bool(self.cluster.reserved)
+        return self.is_queued
+
+    @property
+    def has_waited(self) -> bool:
+        """Since its user last submitted or resumed it."""
+        waits = self.status.waits
+        return bool(waits) and waits[-1].since >= self._starts()[-1]
+
+    def enter_queue(self, *, keeps_place: bool = False) -> None:
+        self.status.set_queued(keeps_place=keeps_place)
+        self.cluster.reserved = []
+
+    def return_to_queue(self, *, is_recovering: bool) -> None:
+        self.enter_queue(keeps_place=self.has_waited and not is_recovering)
+        self.queue.tries_failed, self.queue.is_recovering = False, is_recovering
+
+    def take_hosts(self, hosts: Sequence[str], slot: int) -> None:
+        if not self.is_over:
+            self.status.leave_queue()
+            self.cluster.reserved, self.cluster.slot = list(hosts), slot
 
     @property
     def needs_supervisor(self) -> bool:
@@ -427,15 +534,22 @@ class RunRecord(BaseModel):
         is_command = not self.spec.launch.reports_steps
         return self.has_started and (self.status.has_unsaved_work or is_command)
 
-    def active_periods(self) -> list[tuple[datetime, datetime]]:
-        """From `submit` and from each `resume` to the end that followed."""
-        events = self.status.events
-        starts = [self.created, *(each.time for each in events if each.kind == "resume")]
-        ends = [each.time for each in events if each.kind in get_args(EndState)]
-        return list(zip(starts, [*ends, now()], strict=False))
+    def _starts(self) -> list[datetime]:
+        return [self.created, *(each.time for each in self.status.events if each.kind == "resume")]
+
+    def active_seconds(self, since: datetime) -> float:
+        """From `submit` and from each `resume` to the end that followed, but for the queue."""
+        ends = [each.time for each in self.status.events if each.kind in get_args(EndState)]
+        periods = zip(self._starts(), [*ends, now()], strict=False)
+        return _seconds_after(since, periods) - self.queued_seconds(since)
+
+    def queued_seconds(self, since: datetime) -> float:
+        return _seconds_after(since, [(w.since, w.until or now()) for w in self.status.waits])
 
     def claim_cluster(self, cluster_id: str | None = None) -> None:
         """The run must release it. With no id, that is whichever cluster it is about to start."""
+        if cluster_id:
+            self.queue.needs_own_hosts = False
         self.cluster.id, self.status.released = cluster_id, False
 
     def summary(self) -> RunSummary:
@@ -445,6 +559,9 @@ class RunRecord(BaseModel):
                 **{name: value for part in parts for name, value in part},
                 "reward": self.progress.reward,
                 "attempts": self.attempts,
+                "priority": self.queue.priority,
+                "queue_position": self.place and self.place.position,
+                "waiting_for": self.place and self.place.waiting_for,
                 "outputs_dir": self.outputs_dir,
                 "command": self.spec.launch.command,
             }

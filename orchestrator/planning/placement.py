@@ -14,6 +14,7 @@ from orchestrator.models.run import RunRecord
 from orchestrator.models.validation import host_path
 from orchestrator.node.variables import fabric_env
 from orchestrator.planning import check_history
+from orchestrator.store import host_states
 from orchestrator.store.fleets import find_fleet, require_fleet
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Placement:
     exclude: Sequence[str] = ()
     # These hosts come first, in this order.
     prefer: Sequence[str] = ()
+    slot: int = 1
 
     def for_recipe(self, recipe: Recipe) -> "Placement":
         """A recipe's fabric variables count as --env does, so that the check gets them too."""
@@ -41,30 +43,27 @@ class Placement:
 
 def of_run(record: RunRecord) -> Placement:
     job, root = record.spec, str(PurePosixPath(record.spec.checkpoint_dir).parent)
+    own = [*record.cluster.hosts, *(record.cluster.reserved or ())]
     return Placement(
-        record.spec.fleet, job.nodes, None, root, job.user_env, job.exclude, record.cluster.hosts
+        job.fleet, job.nodes, None, root, job.user_env, job.exclude, own, record.cluster.slot
     )
 
 
 def candidates(fleet: Fleet, placement: Placement) -> list[Host]:
-    """The hosts that may be used: the preferred ones first, and those that a check blamed last."""
-    exclude = placement.exclude
-    aliases = {
-        alias: host.name
-        for host in fleet.hosts
-        for alias in (host.address, host.login and host.login.hostname, host.name)
-    }
+    """The hosts that may be used: the preferred ones first, and those that have failed last."""
+    exclude, aliases = placement.exclude, fleet.host_names
     for name in exclude:
         if name not in aliases:
             known = [host.name for host in fleet.hosts]
             raise BadInput(
                 f"--exclude: {fleet.name} has no host '{name}'", choices_hint(name, known)
             )
-    left = [host for host in fleet.hosts if host.name not in {aliases[name] for name in exclude}]
+    left_out = {aliases[name] for name in exclude}
+    left = [host for host in fleet.hosts if host.name not in left_out]
     if not left:
         raise BadInput("--exclude leaves no host", "leave some of them in")
-    blamed = check_history.blamed_hosts(fleet.name)
-    places = {name: place for place, name in enumerate(placement.prefer)}
+    blamed = check_history.blamed_hosts(fleet.name) | host_states.load(fleet.name).faults.keys()
+    places = {name: place for place, name in enumerate(dict.fromkeys(placement.prefer))}
     return sorted(left, key=lambda host: (places.get(host.name, len(places)), host.name in blamed))
 
 
@@ -110,6 +109,7 @@ def _shape(
             checkpoint_dir=fleet.checkpoint_dir,
             cache_dir=fleet.cache_dir,
             env=fleet.env,
+            slot_number=placement.slot,
         )
         nodes = placement.nodes or whole.nodes
         cluster = replace(

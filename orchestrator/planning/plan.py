@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -50,6 +50,10 @@ class Submission:
     force: bool = False
     # What --from names.
     origin: str | None = None
+    priority: int = 0
+    may_wait: bool = True
+    # Apart from `name`, so that a repeated sweep finds its runs whatever they were called.
+    name_in_sweep: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "where", self.where.for_recipe(self.recipe))
@@ -120,10 +124,18 @@ class Plan:
         return files
 
 
+def _stamp() -> str:
+    return f"{datetime.now():%m%d-%H%M}-{secrets.token_hex(2)}"
+
+
+def new_run_name(recipe: Recipe, stamp: str | None = None) -> str:
+    return f"{recipe.name}-{stamp or _stamp()}"
+
+
 def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
-    recipe = submission.recipe
-    stamp = f"{datetime.now():%m%d-%H%M}-{secrets.token_hex(2)}"
-    run = RunStore(f"{recipe.name}-{stamp}" if submission.name is None else submission.name)
+    recipe, stamp = submission.recipe, _stamp()
+    name = submission.name_in_sweep or submission.name
+    run = RunStore(new_run_name(recipe, stamp) if name is None else name)
     hosts_cache = cluster.cache_dir if cluster else None
     cache_dir = hosts_cache or str(home() / "cache")
     trainer = framework(recipe.framework)
@@ -226,12 +238,19 @@ def _inputs(
     return found[0], found[1]
 
 
-def plan_dry_run(submission: Submission) -> tuple[Plan, dict[str, str]]:
-    cluster = (
-        None
-        if submission.local
-        else placement.place_for_dry_run(submission.where, submission.recipe.sized_for)
-    )
-    plan = make_plan(submission, cluster)
-    plan.run.check_unused()
-    return plan, plan.files()
+def planner(submission: Submission, *, is_dry_run: bool) -> Callable[[Submission], Plan]:
+    """For this submission, and any that differs from it only in its overrides and name."""
+    if submission.local:
+        cluster = None
+    elif is_dry_run:
+        cluster = placement.place_for_dry_run(submission.where, submission.recipe.sized_for)
+    else:
+        cluster = placement.place(submission.where)[1]
+
+    def plan(each: Submission) -> Plan:
+        made = make_plan(each, cluster)
+        if is_dry_run:
+            made.run.check_unused()
+        return made
+
+    return plan

@@ -11,7 +11,7 @@ from orchestrator.hosts.checks import Findings
 from orchestrator.models.cluster import ClusterSpec, Fleet, Host
 from orchestrator.planning import check_history
 from orchestrator.planning.placement import Placement, candidates, in_fleet_order
-from orchestrator.provision import host_check, inspection
+from orchestrator.provision import host_check, inspection, service
 from orchestrator.util import parallel
 
 log = logging.getLogger(__name__)
@@ -27,10 +27,18 @@ class Allocation:
 
 
 @contextlib.contextmanager
-def allocate(fleet: Fleet, cluster: ClusterSpec, placement: Placement) -> Iterator[Allocation]:
+def allocate(
+    fleet: Fleet,
+    cluster: ClusterSpec,
+    placement: Placement,
+    *,
+    with_fabric: bool = True,
+    only_looks: bool = False,
+) -> Iterator[Allocation]:
     """Hosts reboot and links drop, so nothing is started on the strength of old facts.
 
-    Where the fleet has more hosts than are needed, the healthy ones are taken.
+    Where there are more hosts than are needed, the healthy ones are taken. Unless it `only_looks`,
+    those that fail go out of service, and those that are taken come back.
     """
     usable = candidates(fleet, placement)
     with inspection.connected_where_possible(inspection.logins_of(usable)) as (
@@ -40,26 +48,37 @@ def allocate(fleet: Fleet, cluster: ClusterSpec, placement: Placement) -> Iterat
         hosts, unread = inspection.survey(
             connections, cluster.cache_dir, cluster.checkpoint_dir, usable
         )
+        failures |= unread
+        if hosts and not only_looks:
+            service.note_silent(fleet.name, failures)
         if len(hosts) < cluster.nodes:
-            parallel.raise_together(failures | unread)
+            parallel.raise_together(failures)
+        findings = everyones = host_check.examine(
+            connections, in_fleet_order(fleet, hosts), cluster.env
+        )
         if len(usable) > cluster.nodes:
-            faults = {name: str(error) for name, error in (failures | unread).items()}
-            everyones = host_check.examine(connections, in_fleet_order(fleet, hosts), cluster.env)
-            faults |= {name: found.message for name, found in host_check.errors_in(everyones)}
-            hosts = sorted(hosts, key=lambda host: host.name in faults)[: cluster.nodes]
-            faults = (
-                dict.fromkeys(check_history.blamed_hosts(fleet.name), "a check blamed it") | faults
-            )
-            for name in sorted(
-                (faults.keys() & {h.name for h in usable}) - {h.name for h in hosts}
-            ):
-                log.info("skipping %s: %s", name, faults[name])
+            hosts = _healthiest(fleet, hosts, cluster.nodes, failures, everyones)
+            findings = host_check.examine(connections, in_fleet_order(fleet, hosts), cluster.env)
         hosts = in_fleet_order(fleet, hosts)
-        findings = host_check.examine(connections, hosts, cluster.env)
+        if not only_looks:
+            service.note_findings(fleet.name, everyones, list(findings), with_fabric)
         if not host_check.errors_in(findings):
             _require_registered_gpus(hosts[0], cluster)
         used = {host.name: connections[host.name] for host in hosts}
         yield Allocation(replace(cluster, hosts=hosts), used, findings)
+
+
+def _healthiest(
+    fleet: Fleet, hosts: list[Host], count: int, failures: parallel.Failures, findings: Findings
+) -> list[Host]:
+    faults = {name: str(error) for name, error in failures.items()}
+    faults |= {name: found.message for name, found in host_check.errors_in(findings)}
+    taken = sorted(hosts, key=lambda host: host.name in faults)[:count]
+    blamed = check_history.blamed_hosts(fleet.name) & findings.keys()
+    faults = dict.fromkeys(blamed, "a check blamed it") | faults
+    for name in sorted(faults.keys() - {host.name for host in taken}):
+        log.info("skipping %s: %s", name, faults[name])
+    return taken
 
 
 def _require_registered_gpus(host: Host, cluster: ClusterSpec) -> None:

@@ -1,26 +1,24 @@
-"""The task that a job runs in: starting or reusing it, and telling when it is free to stop."""
+"""The task that a job runs in: starting or reusing it."""
 
 import contextlib
 import logging
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.clients.jobs.base import Jobs, JoinedNode
 from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.diagnosis.causes import diagnose_text
-from orchestrator.errors import BadInput, Failed, Unreachable
+from orchestrator.errors import Failed, Unreachable
 from orchestrator.hosts.network import public_addresses
 from orchestrator.models.cluster import ClusterSpec, Fleet
-from orchestrator.provision import containers, dstack_runs, endpoints
+from orchestrator.models.slot import Slot
+from orchestrator.provision import containers, dstack_runs, endpoints, takeover
 from orchestrator.provision.images import ReadyImage
-from orchestrator.render.tasks import RAY_TOKEN, Task, secret_name, training_task_names
-from orchestrator.runs import supervisor_process
+from orchestrator.render.tasks import RAY_TOKEN, Task
 from orchestrator.store import generated
-from orchestrator.store.runs import RunStore, all_runs
+from orchestrator.store.runs import RunStore
 from orchestrator.util.durations import format_duration
-from orchestrator.util.parallel import within
 from orchestrator.util.polling import Wait
 from orchestrator.util.text import last_lines
 
@@ -72,29 +70,28 @@ def _start_or_reuse(
     values: Mapping[str, str],
     owner: RunStore | None,
 ) -> None:
-    for_run = owner.name if owner else None
-    state = dstack_runs.active_training(dstack, fleet.name)
+    state = dstack_runs.active_training(dstack, cluster.slot)
     if state and (gone := containers.lost(state, fleet.hosts)):
         log.info("the last cluster's container is gone from %s, so it is replaced", ", ".join(gone))
-        require_no_job(dstack, fleet)
+        takeover.require_no_job(dstack, fleet, state)
         dstack_runs.stop(dstack, [state.name], abort=True)
     elif (
-        state and dstack_runs.fits(state, task, image) and has_secrets(dstack, fleet, state, values)
+        state
+        and dstack_runs.fits(state, task, image)
+        and has_secrets(dstack, cluster.slot, state, values)
     ):
         log.info("reusing the cluster %s", task.name)
         return
     elif state:
         log.info("the running cluster has other settings, so it is replaced")
-        require_idle(dstack, fleet, but=for_run)
+        takeover.require_no_job(dstack, fleet, state)
         dstack_runs.stop(dstack, [state.name])
-    # A run that waits for a host has no cluster, and would stop this one as its own.
-    require_no_run(fleet, but=for_run)
+    # That of an interrupted check would hold the hosts until its lease ran out.
+    dstack_runs.stop(dstack, [cluster.slot.check_task])
     if owner:
         with owner.editing() as record:
             record.claim_cluster()
-    for name, value in {**values, RAY_TOKEN: secrets.token_hex()}.items():
-        dstack.set_secret(secret_name(fleet.name, name), value)
-    dstack_runs.start(dstack, task, image, cluster)
+    dstack_runs.start(dstack, task, image, cluster, {**values, RAY_TOKEN: secrets.token_hex()})
 
 
 def _wait_until_up(dstack: "Dstack", fleet: Fleet, name: str) -> "TaskState":
@@ -109,10 +106,10 @@ def _wait_until_up(dstack: "Dstack", fleet: Fleet, name: str) -> "TaskState":
 
 
 def has_secrets(
-    dstack: "Dstack", fleet: Fleet, state: "TaskState", values: Mapping[str, str]
+    dstack: "Dstack", slot: Slot, state: "TaskState", values: Mapping[str, str]
 ) -> bool:
     return all(
-        name in state.variables and dstack.secret(secret_name(fleet.name, name)) == value
+        name in state.variables and dstack.secret(slot.secret(name)) == value
         for name, value in values.items()
     )
 
@@ -162,75 +159,3 @@ def _warn_if_open(cluster: ClusterSpec, jobs: RayJobs) -> None:
             "the outside, or use an image with Ray 2.52 or later.",
             ", ".join(public[:4]),
         )
-
-
-def running_jobs(dstack: "Dstack", fleet: Fleet) -> list[str]:
-    state = dstack_runs.active_training(dstack, fleet.name)
-    if state is None or not state.is_up:
-        return []
-    # Jobs end with the head. While it lives, it is asked, whatever became of the others.
-    if containers.lost(replace(state, jobs=state.jobs[:1]), fleet.hosts):
-        return []
-    with endpoints.endpoint_for(dstack, fleet, state).opened() as jobs:
-        return within(60, jobs.active_jobs)
-
-
-def runs_under_way(fleet: Fleet) -> list[RunStore]:
-    runs = [
-        RunStore(each.name)
-        for each in all_runs()
-        if each.spec.fleet == fleet.name and not each.is_over
-    ]
-    return [run for run in runs if not supervisor_process.current(run).is_over]
-
-
-def require_no_run(fleet: Fleet, but: str | None = None) -> None:
-    if names := [run.name for run in runs_under_way(fleet) if run.name != but]:
-        raise BadInput(
-            f"the run {names[0]} is under way on {fleet.name}",
-            f"wait for it, or clusterctl stop {names[0]}; to train side by side, split the hosts "
-            "into fleets with `fleet up --name`; `ray down` and `fleet down` take --force",
-        )
-
-
-def require_idle(dstack: "Dstack", fleet: Fleet, but: str | None = None) -> None:
-    """No run but the named one needs the cluster, and no job of the user's own does."""
-    require_no_run(fleet, but)
-    require_no_job(dstack, fleet)
-
-
-def require_no_job(dstack: "Dstack", fleet: Fleet) -> None:
-    try:
-        busy = running_jobs(dstack, fleet)
-    except Unreachable as error:
-        hint = "clusterctl ray down --force stops it, with any job that it has"
-        raise Unreachable(f"cannot tell whether a job is running: {error}", hint) from error
-    if busy:
-        raise BadInput(
-            f"the job {busy[0]} is running on {fleet.name}",
-            "wait for it, or stop it; `ray down` and `fleet down` also take --force",
-        )
-
-
-def end_runs(fleet: Fleet, force: bool) -> None:
-    """Comes before the fleet's lock, which a supervisor holds while it recovers a run."""
-    if not force:
-        require_no_run(fleet)
-    for run in runs_under_way(fleet):
-        run.finish("stopped", "its cluster was taken down")
-
-
-def take_down(dstack: "Dstack", fleet: Fleet, force: bool) -> None:
-    if not force:
-        require_idle(dstack, fleet)
-    dstack_runs.stop(dstack, training_task_names(fleet.name))
-    cancel_releases(fleet)
-
-
-def cancel_releases(fleet: Fleet, but: str | None = None) -> None:
-    """Relieves the supervisors of ended runs of taking the cluster down."""
-    for each in all_runs():
-        is_due = each.is_over and not each.status.released
-        if is_due and each.spec.fleet == fleet.name and each.name != but:
-            with RunStore(each.name).editing() as record:
-                record.status.mark_released()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from orchestrator.clients.ssh.connection import Connections
 from orchestrator.errors import Failed
 from orchestrator.models.cluster import Host
+from orchestrator.models.slot import is_own_container
 from orchestrator.provision import inspection
-from orchestrator.render.tasks import check_task_name, training_task_names
 from orchestrator.util import parallel
 from orchestrator.util.polling import Wait
 from orchestrator.util.text import few
@@ -61,9 +61,6 @@ def lost(state: "TaskState", hosts: Sequence[Host]) -> list[str]:
 
 def wait_for_exit(dstack: "Dstack", fleet_name: str, hosts: Sequence[Host]) -> None:
     """dstack frees a host after nine seconds, and a new container there would get no GPUs."""
-    own = tuple(
-        f"{task}-" for task in (check_task_name(fleet_name), *training_task_names(fleet_name))
-    )
     with inspection.connected_where_possible(inspection.logins_of(hosts)) as (connections, _):
         for wait in Wait(_EXIT_SECONDS, interval=1):
             active = {job.id for task in dstack.active_tasks(fleet_name) for job in task.jobs}
@@ -71,7 +68,7 @@ def wait_for_exit(dstack: "Dstack", fleet_name: str, hosts: Sequence[Host]) -> N
                 host: name
                 for host, found in running(connections).items()
                 for job_id, name in found.items()
-                if name.startswith(own) and job_id not in active
+                if is_own_container(fleet_name, name) and job_id not in active
             }
             if not left:
                 return

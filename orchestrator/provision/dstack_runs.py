@@ -2,16 +2,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.errors import Failed, Unreachable
 from orchestrator.models.cluster import CONFIG_HASH_TAG, ClusterSpec, Host
+from orchestrator.models.slot import Slot
 from orchestrator.node.startup import MISSING_GPUS_MESSAGE
 from orchestrator.provision import containers
 from orchestrator.provision.images import ReadyImage
-from orchestrator.render.tasks import Task, training_task_names
+from orchestrator.render.tasks import Task
+from orchestrator.store.fleets import names_lock
 from orchestrator.util.polling import Wait
 from orchestrator.util.text import last_lines
 
@@ -42,8 +44,8 @@ def active(dstack: "Dstack", name: str) -> "TaskState | None":
     return state if state and not state.is_over else None
 
 
-def active_training(dstack: "Dstack", fleet_name: str) -> "TaskState | None":
-    states = (active(dstack, name) for name in training_task_names(fleet_name))
+def active_training(dstack: "Dstack", slot: Slot) -> "TaskState | None":
+    states = (active(dstack, name) for name in slot.training_tasks)
     return next(filter(None, states), None)
 
 
@@ -52,8 +54,23 @@ def fits(state: "TaskState", task: Task, image: ReadyImage) -> bool:
     return same and state.status != "terminating"
 
 
-def start(dstack: "Dstack", task: Task, image: ReadyImage, cluster: ClusterSpec) -> "TaskState":
+def start(
+    dstack: "Dstack",
+    task: Task,
+    image: ReadyImage,
+    cluster: ClusterSpec,
+    secrets: Mapping[str, str] | None = None,
+) -> "TaskState":
     containers.wait_for_exit(dstack, cluster.fleet_name, cluster.hosts)
+    with names_lock(cluster.slot):
+        if secrets:
+            dstack.delete_secrets(cluster.slot.has_secret)
+            for name, value in secrets.items():
+                dstack.set_secret(cluster.slot.secret(name), value)
+        return _apply(dstack, task, image, cluster)
+
+
+def _apply(dstack: "Dstack", task: Task, image: ReadyImage, cluster: ClusterSpec) -> "TaskState":
     log.info("applying %s", task.path)
     for wait in Wait(_FREE_HOSTS_SECONDS, interval=1):
         if state := dstack.start_task(Path(task.path), image.name):
@@ -193,3 +210,18 @@ def stop(dstack: "Dstack", names: Sequence[str], abort: bool = False) -> None:
     raise Failed(
         f"dstack has not stopped {', '.join(names)}", f"clusterctl dstack stop -x {names[0]}"
     )
+
+
+def stop_in_other_slot(dstack: "Dstack", slot: Slot, state: "TaskState", abort: bool) -> None:
+    """That slot's holder may start a task of the same name at any time."""
+    with names_lock(slot):
+        if (current := active(dstack, state.name)) and current.id == state.id:
+            stop(dstack, [state.name], abort)
+    forget_secrets(dstack, slot)
+
+
+def forget_secrets(dstack: "Dstack", slot: Slot) -> None:
+    """Unless a cluster is up that has them."""
+    with names_lock(slot):
+        if not active_training(dstack, slot):
+            dstack.delete_secrets(slot.has_secret)

@@ -15,8 +15,9 @@ from orchestrator.clients.ssh.container import HeadContainer
 from orchestrator.errors import BadInput, Unreachable
 from orchestrator.models.cluster import Fleet, Login
 from orchestrator.models.run import RunRecord
+from orchestrator.models.slot import Slot
 from orchestrator.provision import dstack_runs, dstack_server, inspection
-from orchestrator.render.tasks import DASHBOARD_PORT, RAY_TOKEN, ray_task_name, secret_name
+from orchestrator.render.tasks import DASHBOARD_PORT, RAY_TOKEN
 from orchestrator.store.fleets import require_fleet
 from orchestrator.store.runs import RunStore
 
@@ -68,16 +69,17 @@ def endpoint_for(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> JobEndpo
         raise Unreachable(
             f"the head of {state.name} is {state.jobs[0].status}", "clusterctl ray up"
         )
-    if state.name != ray_task_name(fleet.name):
+    slot = Slot.of_task(fleet.name, state.name)
+    if slot is None or state.name != slot.ray_task:
         return JobEndpoint(head.login, dstack.user_key, None)
-    token = dstack.secret(secret_name(fleet.name, RAY_TOKEN)) or ""
+    token = dstack.secret(slot.secret(RAY_TOKEN)) or ""
     return JobEndpoint(head.login, dstack.user_key, token)
 
 
 def task_of_run(record: RunRecord) -> tuple["Dstack", Fleet, "TaskState"]:
     fleet = require_fleet(record.spec.fleet)
     dstack = dstack_server.connect(fleet.server)
-    state = dstack_runs.active_training(dstack, fleet.name)
+    state = dstack_runs.active_training(dstack, record.slot)
     if state is None or state.id != record.cluster.id:
         raise Unreachable(f"the cluster of {record.name} has ended", "clusterctl logs")
     return dstack, fleet, state

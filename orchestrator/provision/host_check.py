@@ -18,6 +18,10 @@ from orchestrator.util.text import few
 log = logging.getLogger(__name__)
 
 
+class UnfitHosts(Failed):
+    pass
+
+
 def examine(connections: Connections, hosts: Sequence[Host], env: Mapping[str, str]) -> Findings:
     paths = reachability.paths_to_try(hosts)
     by_source: dict[str, list[reachability.RailPath]] = {}
@@ -69,7 +73,7 @@ def require_usable(findings: Findings, with_fabric: bool, *, repeat: bool = Fals
         problems = [Problem(f"{name}: {found.message}", found.fix) for name, found in errors]
         last = problems.pop()
         hint = "; or ".join([last.hint, *_ways_round(errors, len(findings))])
-        raise Failed.from_problems([*problems, Problem(last.message, hint)])
+        raise UnfitHosts.from_problems([*problems, Problem(last.message, hint)])
 
 
 def _warn(hosts: Mapping[tuple[str, str], list[str]], *, repeat: bool) -> None:

@@ -15,9 +15,9 @@ from orchestrator.errors import BadInput, Failed
 from orchestrator.hosts import network
 from orchestrator.hosts.inventory import HostSpec, Inventory, refuse_repeats
 from orchestrator.models.cluster import Host, Login
+from orchestrator.models.slot import is_own_container
 from orchestrator.node.host import health, probe, runtime
 from orchestrator.node.peers import JOB_SSH_PORT
-from orchestrator.render.tasks import check_task_name, training_task_names
 from orchestrator.store.fleets import fleet_names, known_hosts_file
 from orchestrator.store.home import make_private_folder
 from orchestrator.util import parallel
@@ -88,11 +88,11 @@ def survey(
 
 
 def own_containers(names_by_id: Mapping[str, str], fleets: Sequence[str]) -> list[str]:
-    """dstack names a container after its task, the job's and replica's numbers, and a hash."""
-    tasks = {
-        task for fleet in fleets for task in (check_task_name(fleet), *training_task_names(fleet))
-    }
-    return [key for key, name in names_by_id.items() if name.rsplit("-", 3)[0] in tasks]
+    return [
+        key
+        for key, name in names_by_id.items()
+        if any(is_own_container(fleet, name) for fleet in fleets)
+    ]
 
 
 def require_open_network(connections: Connections, hosts: Sequence[Host]) -> None:

@@ -15,7 +15,6 @@ from orchestrator.planning.placement import Placement
 from orchestrator.provision import allocations, dstack_runs, fabric_check, host_check
 from orchestrator.provision.allocations import Allocation
 from orchestrator.rccl.report import CheckReport
-from orchestrator.render.tasks import training_task_names
 
 if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack
@@ -53,9 +52,11 @@ def checked_hosts(
     require: Callable[[Allocation], None],
     measure: Measuring,
 ) -> Iterator[Allocation]:
-    """`require` may refuse the hosts before they are measured. No job may be using the GPUs."""
+    """`require` refuses the hosts before they are measured, or makes them the caller's."""
     while True:
-        with allocations.allocate(fleet, cluster, where) as allocation:
+        with allocations.allocate(
+            fleet, cluster, where, with_fabric=gate is not None
+        ) as allocation:
             host_check.require_usable(allocation.findings, with_fabric=gate is not None)
             require(allocation)
             report = _measure(dstack, allocation, gate, measure)
@@ -87,7 +88,7 @@ def _measure(
         when == "if needed" and check_history.has_recent_pass(cluster, threshold)
     ):
         return None
-    dstack_runs.stop(dstack, training_task_names(cluster.fleet_name))
+    dstack_runs.stop(dstack, cluster.slot.training_tasks)
     report = fabric_check.measure(dstack, allocation, options_of(gate), force=True)
     if report.judgement.verdict == "pass":
         log.info("the fabric passed: %s", report.judgement.reasons[0])

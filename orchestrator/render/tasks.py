@@ -70,30 +70,8 @@ class Task:
     programs: dict[str, list[str]]
 
 
-def check_task_name(fleet_name: str) -> str:
-    return f"{fleet_name}-rccl"
-
-
-def ray_task_name(fleet_name: str) -> str:
-    return f"{fleet_name}-ray"
-
-
-def nodes_task_name(fleet_name: str) -> str:
-    return f"{fleet_name}-job"
-
-
-def training_task_names(fleet_name: str) -> list[str]:
-    """At most one of them is running."""
-    return [ray_task_name(fleet_name), nodes_task_name(fleet_name)]
-
-
-def secret_name(fleet_name: str, variable: str) -> str:
-    """dstack's `${{ secrets.x }}` takes no dash, and fleet names have no underscore."""
-    return f"clusterctl_{fleet_name.replace('-', '_')}__{variable}"
-
-
 def lease_path(cluster: ClusterSpec) -> str:
-    return f"{cluster.cache_dir}/{check_task_name(cluster.fleet_name)}.lease"
+    return f"{cluster.cache_dir}/{cluster.slot.check_task}.lease"
 
 
 def render_check(
@@ -112,7 +90,7 @@ def render_check(
     waits = ["--time-limit", str(limit), "--hold-while", lease_path(cluster)]
     return _render(
         cluster,
-        name=check_task_name(cluster.fleet_name),
+        name=cluster.slot.check_task,
         purpose="Runs all_reduce_perf on every GPU. Node 0 starts mpirun once all nodes are ready.",
         image=image or RCCL_IMAGE,
         env=env,
@@ -133,7 +111,7 @@ def render_ray(
     """`secrets` names variables besides Ray's token, and `folders` more host paths to mount."""
     return _render(
         cluster,
-        name=ray_task_name(cluster.fleet_name),
+        name=cluster.slot.ray_task,
         purpose="Sets up the fabric on each node, then runs `ray start --block` there.",
         image=image,
         env={**_RAY_ENV, "HF_HOME": f"{cluster.cache_dir}/huggingface", **env},
@@ -158,7 +136,7 @@ def render_nodes(
 ) -> Task:
     return _render(
         cluster,
-        name=nodes_task_name(cluster.fleet_name),
+        name=cluster.slot.nodes_task,
         purpose=f"Sets up the fabric on each node, then runs {PREPARE} and {COMMAND} there.\n"
         f"clusterctl adds {SUPERVISED}=1 when it applies this, and starts the two itself.",
         image=image,
@@ -225,8 +203,7 @@ def _render(
     fingerprints = [host.fingerprint for host in cluster.hosts]
     config_hash = digest([config, scripts, fingerprints, sorted(secrets)])
     config["env"] |= {
-        variable: f"${{{{ secrets.{secret_name(cluster.fleet_name, variable)} }}}}"
-        for variable in secrets
+        variable: f"${{{{ secrets.{cluster.slot.secret(variable)} }}}}" for variable in secrets
     }
     config["env"] |= {variable: literal(value) for variable, value in (job or {}).items()}
     config["tags"] = {CONFIG_HASH_TAG: config_hash}

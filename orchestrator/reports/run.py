@@ -32,7 +32,10 @@ def report_page(
     samples: Sequence[Sample] = (),
 ) -> str:
     def percent(time: datetime | None) -> float:
-        seconds = (time - record.created).total_seconds() if time else times["wall_seconds"]
+        seconds = times["wall_seconds"]
+        if time:
+            queued = record.queued_seconds(record.created) - record.queued_seconds(time)
+            seconds = (time - record.created).total_seconds() - queued
         return round(100 * seconds / max(times["wall_seconds"], 1), 2)
 
     bars = [

@@ -8,7 +8,6 @@ from orchestrator.clients.ssh.remote_call import Caller
 from orchestrator.models.run import RunRecord
 from orchestrator.models.stacks import StackGroup, Stacks, describe_state, name_ranks
 from orchestrator.node.host.stacks import HostStacks, Process, dump_stacks
-from orchestrator.render.tasks import training_task_names
 from orchestrator.util import parallel
 from orchestrator.util.parallel import Failures
 from orchestrator.util.text import few
@@ -30,7 +29,7 @@ def collect(
     tasks, root = [], None
     failures = {name: f"{error}; {error.hint}" for name, error in (unreachable or {}).items()}
     if record.spec.fleet:
-        tasks = training_task_names(record.spec.fleet)
+        tasks = record.slot.training_tasks
         callers = {name: each for name, each in callers.items() if name in record.cluster.hosts}
         for name in record.cluster.hosts:
             if name not in callers:

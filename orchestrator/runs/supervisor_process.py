@@ -11,7 +11,7 @@ from orchestrator.clients.processes import end_process, identify, is_alive, star
 from orchestrator.errors import BadInput
 from orchestrator.models.run import ProcessId, RunRecord
 from orchestrator.store.home import home
-from orchestrator.store.runs import RunStore, all_runs, run_names
+from orchestrator.store.runs import RunStore, all_runs
 from orchestrator.util.polling import Wait
 
 log = logging.getLogger(__name__)
@@ -59,22 +59,21 @@ def dismiss(run: RunStore) -> None:
 
 
 def is_orphan(record: RunRecord) -> bool:
-    return record.needs_supervisor and not is_alive(record.status.supervisor)
+    needs_one = record.needs_supervisor and not record.is_queued
+    return needs_one and not is_alive(record.status.supervisor)
 
 
-def adopt(run: RunStore) -> None:
+def adopt(run: RunStore, *, is_due: bool = False) -> RunRecord:
+    """`is_due` is for a run that has its turn in the queue, or is the next."""
     record = run.read()
-    if is_orphan(record) and not is_alive(_started.get(run.folder)):
-        if record.status.supervisor and not record.is_over:
+    if record.is_queued and not is_due:
+        return record
+    has_one = is_alive(record.status.supervisor) or is_alive(_started.get(run.folder))
+    if record.needs_supervisor and not has_one:
+        if record.status.supervisor and not record.is_over and not is_due:
             log.info("%s had lost its supervisor; adopting it", run.name)
         start(run)
-
-
-def adopt_orphans() -> None:
-    for run in map(RunStore, run_names()):
-        # A damaged record must not stop commands that have nothing to do with it.
-        with contextlib.suppress(BadInput, OSError):
-            adopt(run)
+    return record
 
 
 def current(run: RunStore) -> RunRecord:

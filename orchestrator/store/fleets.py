@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.errors import BadInput, choices_hint
 from orchestrator.models.cluster import Fleet
+from orchestrator.models.slot import Slot
 from orchestrator.store.home import home, load_record, locked, readable, save_record
 
 
@@ -60,3 +61,16 @@ def forget_fleet(name: str) -> None:
 
 def fleet_lock(name: str) -> contextlib.AbstractContextManager[None]:
     return locked(_fleet_file(name), f"another clusterctl command that is working on {name}")
+
+
+def slot_lock(slot: Slot) -> contextlib.AbstractContextManager[None]:
+    """Held while a cluster is built or released. The first slot's is also the fleet's lock."""
+    if slot.number == 1:
+        return fleet_lock(slot.fleet_name)
+    file = _fleet_file(slot.fleet_name).with_suffix(f".{slot.number}")
+    return locked(file, f"another clusterctl command that is working on {slot.ray_task}")
+
+
+def names_lock(slot: Slot) -> contextlib.AbstractContextManager[None]:
+    """dstack stops a task by its name, which must not pass to a new task meanwhile."""
+    return locked(_fleet_file(slot.fleet_name).with_suffix(f".names-{slot.number}"))

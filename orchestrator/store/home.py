@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import os
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -39,6 +40,15 @@ def write_whole(path: Path, text: str) -> None:
     """Only the owner can read it."""
     make_private_folder(path.parent)
     replace_file(path, text.encode(), mode=0o600)
+
+
+def identity() -> str:
+    """Tells this home from every other. It moves with the folder."""
+    path = home() / "identity"
+    with locked(path):
+        if not path.exists():
+            write_whole(path, secrets.token_hex(16))
+        return path.read_text().strip()
 
 
 def save_record(path: Path, record: pydantic.BaseModel) -> None:

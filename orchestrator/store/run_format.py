@@ -25,11 +25,15 @@ class RunFile(BaseModel, extra="allow"):
         values |= {key: job.pop(key) for key in _OUTSIDE_JOB}
         values |= values.pop("status") | values.pop("progress")
         values |= {_CLUSTER_KEYS.get(key, key): each for key, each in values.pop("cluster").items()}
+        if record.is_queued:  # a state that those supervisors would refuse
+            values |= {"state": "recovering" if record.has_started else "preparing", "queued": True}
         return cls.model_validate({"job": job, **values})
 
     def record(self) -> RunRecord:
         """Each part takes its own keys, and passes over the rest."""
         values = dict(self)
+        if values.get("queued"):
+            values["state"] = "queued"
         renamed = {key: values.get(stored) for key, stored in _CLUSTER_KEYS.items()}
         parts = {"spec": values | self.job, "cluster": values | renamed}
         return RunRecord.model_validate(values | parts | {"status": values, "progress": values})

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.models.run import EndState, RunRecord
+from orchestrator.models.run import EndState, RunRecord, user_name
 from orchestrator.store.home import (
     home,
     load_record,
@@ -128,8 +128,13 @@ class RunStore:
 
 
 def admission_lock() -> contextlib.AbstractContextManager[None]:
-    """Held from seeing that no run is in the way until the new one is on record."""
+    """Held from seeing that a name is free, or a run unneeded, until acting on that."""
     return locked(home() / "local-submit")
+
+
+def queue_lock() -> contextlib.AbstractContextManager[None]:
+    """Held from seeing that hosts are free until they are on record as taken."""
+    return locked(home() / "queue")
 
 
 def write_log_at(path: Path, offset: int, data: bytes) -> None:
@@ -151,10 +156,11 @@ def all_runs() -> list[RunRecord]:
 
 
 def find_run(name: str | None) -> RunStore:
-    """With no name, the newest run."""
+    """With no name, this user's newest run, or else anybody's."""
     if name is not None and RunStore(name).exists():
         return RunStore(name)
-    names = [record.name for record in all_runs()]
+    records = sorted(all_runs(), key=lambda record: record.spec.owner == user_name())
+    names = [record.name for record in records]
     if name is None and (unreadable := sorted(set(run_names()) - set(names))):
         raise BadInput(
             f"cannot tell which run is the newest, since {unreadable[0]} cannot be read",

@@ -7,7 +7,6 @@ from orchestrator.errors import ClusterctlError
 from orchestrator.models.cluster import Fleet
 from orchestrator.models.run import RunRecord
 from orchestrator.provision import dstack_runs, dstack_server
-from orchestrator.render.tasks import nodes_task_name, ray_task_name
 from orchestrator.supervisor.heartbeat import Heartbeat
 from orchestrator.util import parallel
 
@@ -34,8 +33,8 @@ class ClusterMonitor:
     def _poll(self, fleet: Fleet, record: RunRecord) -> None:
         def look() -> str | None:
             dstack = dstack_server.connect(fleet.server)
-            name = nodes_task_name if record.spec.launch.on_each_node else ray_task_name
-            state = dstack.task(name(fleet.name))
+            slot, on_each_node = record.slot, record.spec.launch.on_each_node
+            state = dstack.task(slot.nodes_task if on_each_node else slot.ray_task)
             if state is None or state.id != record.cluster.id:
                 return "its cluster was replaced"
             return None if state.is_up else dstack_runs.explain_end(dstack, state, fleet.hosts)

@@ -39,3 +39,7 @@ class FatalError(Exception):
 
 class Interrupted(BaseException):
     """A command has stopped the run. No handler of ordinary errors may swallow this."""
+
+
+class BackInQueue(Exception):
+    """The run has given up its hosts, and waits for others."""

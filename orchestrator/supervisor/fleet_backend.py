@@ -13,7 +13,7 @@ from orchestrator.errors import ClusterctlError, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.framework import Checkpoint
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
 from orchestrator.planning import placement
 from orchestrator.provision import (
     allocations,
@@ -24,26 +24,29 @@ from orchestrator.provision import (
     endpoints,
     inspection,
     preflight,
+    reservation,
     run_secrets,
+    service,
+    takeover,
 )
 from orchestrator.provision.image_check import ImageCheck, cached_image_check, image_check_for
-from orchestrator.render.tasks import KEEPER_SCRIPT, training_task_names
+from orchestrator.render.tasks import KEEPER_SCRIPT
 from orchestrator.runs import checkpoints, resume_point
 from orchestrator.store import fleets
-from orchestrator.store.runs import RunStore, all_runs
+from orchestrator.store.runs import RunStore
+from orchestrator.supervisor import waiting
 from orchestrator.supervisor.backend import ready_checkpoint
 from orchestrator.supervisor.cluster_monitor import DSTACK_SECONDS, ClusterMonitor
 from orchestrator.supervisor.errors import AttemptFailed, FatalError
 from orchestrator.supervisor.events import record_event
 from orchestrator.supervisor.launcher import Launcher
+from orchestrator.supervisor.release import Releaser
 from orchestrator.util import parallel
 
 if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack
 
 log = logging.getLogger(__name__)
-_MAX_UNANSWERED = 6
-_REQUEST_SECONDS = 20
 _SILENT_SECONDS, _REFUSING_SECONDS = 180, 15
 
 
@@ -57,7 +60,7 @@ class FleetBackend:
         # By the cluster's id. Containers of an earlier release have none.
         self._has_keeper: dict[str | None, bool] = {}
         self._monitor: ClusterMonitor | None = None
-        self._unanswered = 0
+        self._releaser = Releaser(run)
 
     def _fleet(self) -> Fleet:
         name = str(self._run.read().spec.fleet)
@@ -157,39 +160,62 @@ class FleetBackend:
 
     def provision(self, *, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
         self._stop_monitoring()
-        with fleets.fleet_lock(self._fleet().name):
-            # Read under the lock, since `fleet up` or `fleet down` may have held it.
-            record = self._run.read()
-            fleet, cluster = self._place(record)
-            dstack, where = dstack_server.connect(fleet.server), placement.of_run(record)
-            state = dstack_runs.active_training(dstack, fleet.name)
-            is_own = state is not None and state.id == record.cluster.id
-            secrets = run_secrets.values(dstack, record)
-            may_reuse = is_own and not restart
-            if (
-                state
-                and may_reuse
-                and state.is_up
-                and clusters.has_secrets(dstack, fleet, state, secrets)
-            ):
-                with allocations.allocate(fleet, cluster, where) as allocation:
-                    if self._is_whole(allocation, record):
-                        return self._continue_on(allocation, record)
-            self.disconnect()
-            self._endpoint = None
-            if not is_own and not _is_starting_cluster(record):
-                clusters.require_idle(dstack, fleet, but=record.name)
-            if record.has_started:
-                with self._run.editing() as stored:
-                    stored.claim_cluster()
-                # The trainer must be gone before its checkpoints are read.
-                dstack_runs.stop(dstack, training_task_names(fleet.name), abort=True)
-                where = self._place_again(dstack, fleet, record)
-            return Launcher(self._run, dstack, fleet).launch(cluster, where, secrets, doubt_fabric)
+        self._fleet()
+        with fleets.slot_lock(self._run.read().slot):
+            try:
+                return self._provision(restart, doubt_fabric)
+            except ClusterctlError as error:
+                waiting.note_refusal(self._run, error)
+                raise
+
+    def _provision(self, restart: bool, doubt_fabric: bool) -> Checkpoint | None:
+        # Read under the lock, since `fleet up` or `fleet down` may have held it.
+        record = self._run.read()
+        fleet, cluster = self._place(record)
+        dstack = dstack_server.connect(fleet.server)
+        state = dstack_runs.active_training(dstack, record.slot)
+        is_own = state is not None and state.id == record.cluster.id
+        secrets = run_secrets.values(dstack, record)
+        if (
+            state
+            and is_own
+            and not restart
+            and state.is_up
+            and clusters.has_secrets(dstack, record.slot, state, secrets)
+        ):
+            where, checks = reservation.open_to(record), record.spec.gate is not None
+            with allocations.allocate(fleet, cluster, where, with_fabric=checks) as allocation:
+                if self._is_whole(allocation, record):
+                    return self._continue_on(fleet, allocation, record)
+        self.disconnect()
+        self._endpoint = None
+        is_left_over = state and not is_own and not record.is_starting_cluster
+        if state and is_left_over and not takeover.require_no_job(dstack, fleet, state):
+            dstack_runs.stop(dstack, [state.name], abort=True)
+        if record.has_started:
+            self._stop_own_cluster(dstack, record)
+        where = reservation.open_to(self._run.read())
+        if record.has_started:
+            where = self._place_again(dstack, fleet, record, where)
+        return Launcher(self._run, dstack, fleet).launch(cluster, where, secrets, doubt_fabric)
+
+    def _stop_own_cluster(self, dstack: "Dstack", record: RunRecord) -> None:
+        """The trainer must be gone before its checkpoints are read."""
+        # A resumed run may have another slot than its last containers.
+        if record.cluster.id and not record.status.released and record.status.is_reopened:
+            takeover.stop_if_idle(dstack, self._fleet(), record.cluster.id, but=record.slot)
+        with self._run.editing() as stored:
+            stored.claim_cluster()
+        dstack_runs.stop(dstack, record.slot.training_tasks, abort=True)
 
     def _continue_on(
-        self, allocation: allocations.Allocation, record: RunRecord
+        self, fleet: Fleet, allocation: allocations.Allocation, record: RunRecord
     ) -> Checkpoint | None:
+        reservation.take(self._run, allocation.cluster)
+        if record.status.is_reopened:
+            with self._run.editing() as stored:
+                stored.claim_cluster(record.cluster.id)
+            takeover.relieve(fleet, slot=record.slot)
         # Its copies would bring back what is about to be set aside.
         if keeper := self.keeper():
             keeper.stop()
@@ -200,11 +226,12 @@ class FleetBackend:
         return chosen
 
     def _place_again(
-        self, dstack: "Dstack", fleet: Fleet, record: RunRecord
+        self, dstack: "Dstack", fleet: Fleet, record: RunRecord, where: placement.Placement
     ) -> placement.Placement:
-        where = placement.of_run(record)
         usable = placement.candidates(fleet, where)
         with inspection.connected_where_possible(inspection.logins_of(usable)) as (found, silent):
+            if found:
+                service.note_silent(fleet.name, silent)
             if len(found) < record.spec.nodes:
                 parallel.raise_together(silent)
             # Each later step would wait for these again.
@@ -233,60 +260,4 @@ class FleetBackend:
         )
 
     def release(self) -> bool:
-        record = self._run.read()
-        with fleets.fleet_lock(str(record.spec.fleet)):
-            # `fleet down` may have come first, and then the embedded server must stay down.
-            fleet = fleets.load_fleet(str(record.spec.fleet))
-            if fleet is None or self._run.read().status.released or _has_successor(record):
-                return True
-            dstack = dstack_server.connect(fleet.server)
-            state = dstack_runs.active_training(dstack, fleet.name)
-            if state is None:
-                return not _may_still_appear(record)
-            if record.cluster.id not in (None, state.id):
-                return True
-            if self._has_other_jobs(dstack, fleet, record):
-                return False
-            dstack_runs.stop(
-                dstack, [state.name], abort=self._unanswered > 0 or not record.has_started
-            )
-        record_event(self._run, "released", "the GPUs are released")
-        return True
-
-    def _has_other_jobs(self, dstack: "Dstack", fleet: Fleet, record: RunRecord) -> bool:
-        try:
-            running = clusters.running_jobs(dstack, fleet)
-        except Unreachable:
-            # A cluster that never answers again must not keep the GPUs for good.
-            self._unanswered += 1
-            if record.has_started and self._unanswered < _MAX_UNANSWERED:
-                raise
-            return False
-        self._unanswered = 0
-        return bool(set(running) - {attempt.job_id for attempt in record.status.history})
-
-
-def _may_still_appear(record: RunRecord) -> bool:
-    """A stop breaks into the request that starts a task, and dstack carries it out all the same."""
-    since_end = (now() - (record.status.ended or now())).total_seconds()
-    was_cut_short = record.status.stop_requested and _is_starting_cluster(record)
-    return was_cut_short and since_end < _REQUEST_SECONDS
-
-
-def _is_starting_cluster(record: RunRecord) -> bool:
-    return record.cluster.id is None and not record.status.released
-
-
-def _has_successor(record: RunRecord) -> bool:
-    """A later run on the same cluster releases it in its turn."""
-    return any(
-        other.spec.fleet == record.spec.fleet
-        and other.name != record.name
-        and other.cluster.id in (None, record.cluster.id)
-        and not other.status.released
-        and (
-            other.status.ended is None
-            or (record.status.ended is not None and other.status.ended > record.status.ended)
-        )
-        for other in all_runs()
-    )
+        return self._releaser.release()

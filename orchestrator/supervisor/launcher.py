@@ -17,6 +17,8 @@ from orchestrator.provision import (
     inspection,
     own_code,
     preflight,
+    reservation,
+    takeover,
     uploads,
 )
 from orchestrator.provision.allocations import Allocation
@@ -32,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 class Launcher:
-    """For one use, under the fleet's lock."""
+    """For one use, under the lock of the run's slot."""
 
     def __init__(self, run: RunStore, dstack: "Dstack", fleet: Fleet) -> None:
         self._run, self._dstack, self._fleet = run, dstack, fleet
@@ -77,7 +79,7 @@ class Launcher:
             raise
 
     def _require_usable(self, allocation: Allocation) -> None:
-        """Comes before the fabric check, which takes minutes."""
+        """Comes before the fabric check, which takes minutes. The hosts are then the run's."""
         uploads.require_on_hosts(
             allocation.connections, training_task.mounted_folders(self._record.spec)
         )
@@ -86,6 +88,8 @@ class Launcher:
             self._checkpoint = resume_point.choose(disks, self._record)
         else:
             self._check_checkpoint_folder(allocation)
+        reservation.take(self._run, allocation.cluster)
+        takeover.clear_way(self._dstack, self._fleet, allocation, self._record.spec.owner)
 
     def _check_checkpoint_folder(self, allocation: Allocation) -> None:
         record, fleet, cluster = self._record, self._fleet, allocation.cluster
@@ -147,7 +151,7 @@ class Launcher:
                 record.cluster.mount_points |= mount_points
                 record.cluster.is_fabric_unmeasured = is_fabric_unmeasured
                 record.cluster.metrics_url = dstack.metrics_url(state)
-        clusters.cancel_releases(self._fleet, but=self._run.name)
+        takeover.relieve(self._fleet, slot=cluster.slot)
 
 
 def _machines(allocation: Allocation) -> machines.Machines:

@@ -16,12 +16,13 @@ from orchestrator.provision import preflight
 from orchestrator.runs import checkpoints, diagnosis, resume_point, stacks
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, write_log_at
-from orchestrator.supervisor import launch_error, verdicts
+from orchestrator.supervisor import launch_error, verdicts, waiting
 from orchestrator.supervisor.attempt import AttemptMonitor
 from orchestrator.supervisor.backend import Backend
 from orchestrator.supervisor.checkpoint_care import note_newest
 from orchestrator.supervisor.errors import (
     AttemptFailed,
+    BackInQueue,
     FatalError,
     Hang,
     HangAfterError,
@@ -53,11 +54,16 @@ class Supervisor:
     def supervise(self) -> None:
         while not (record := self._run.read()).is_over:
             try:
-                if not record.status.history or record.status.history[-1].ended:
+                if record.is_queued:
+                    self.mark_attached()
+                    waiting.wait_for_turn(self._run)
+                elif not record.status.history or record.status.history[-1].ended:
                     self.mark_attached()
                     self._begin_attempt()
                 else:
                     self._watch_attempt()
+            except BackInQueue:
+                continue
             except FatalError as reason:
                 with contextlib.suppress(ClusterctlError, FatalError):
                     self._stop_jobs()
@@ -82,6 +88,9 @@ class Supervisor:
                 self._backend.disconnect()
                 wait.report(f"cannot stop the job yet: {error}")
             except (AttemptFailed, FatalError):
+                # The job may be alive in what is left, which therefore serves no next one.
+                with self._run.editing() as record:
+                    record.claim_cluster()
                 break
         reason = self._run.read().status.stop_reason
         self._run.finish("stopped", reason or "it was stopped on request")
@@ -99,7 +108,9 @@ class Supervisor:
             for each in running:
                 within(30, functools.partial(jobs.stop, each))
         else:
-            raise Unreachable(f"{job_id} has not stopped", "clusterctl ray down --force")
+            raise Unreachable(
+                f"{job_id} has not stopped", f"clusterctl stop --force {self._run.name}"
+            )
         if history[-1].sent:
             LogCopy(job_id, self._run.log_file, history[-1].log_offset).fetch_rest(jobs)
 
@@ -137,6 +148,7 @@ class Supervisor:
         if isinstance(fault, Hang) and not isinstance(fault, HangAfterError):
             hint += self._dump_stacks()
         record_event(run, "fault", f"{fault}{hint}")
+        waiting.note_fault(run, fault)
         rollback = verdicts.rollback_after(run, fault, root)
         with run.editing() as record:
             record.status.rollback = rollback
@@ -207,6 +219,7 @@ class Supervisor:
             raise
         except Exception as raised:  # a supervisor that tried again for ever would hold the GPUs
             error = launch_error.explain(self._run, raised)
+            waiting.give_way(self._run, error)
             if not record.spec.is_local:
                 launch_error.save(self._run, error)
             fix = f"\n  fix: {error.hint}" if error.hint else ""
@@ -236,6 +249,7 @@ class Supervisor:
                     raise FatalError(str(error)) from error
                 # Added up, since this machine may sleep through hours in which the hosts are back.
                 waited += min(time.monotonic() - began, _LONGEST_TRY_SECONDS)
+                waiting.give_way(self._run, error, is_late=waited > record.policy.host_timeout)
                 if waited > record.policy.host_timeout:
                     raise FatalError(
                         f"no healthy cluster was available in {format_duration(waited)}: {error}"

@@ -99,7 +99,7 @@ def test_the_supervisor_killed_and_then_the_dstack_server_restarted(lab):
         assert lab.clusterctl("status", "--json").json["nodes"] == nodes
         lab.signal("quick_server.py", signal.SIGKILL)
         lab.start_dstack_server()
-        assert "is under way" in submit(lab, "second", expect=2).err
+        assert "is under way" in submit(lab, "second", "--no-queue", expect=2).err
         lab.signal("supervisor orphan", signal.SIGKILL)
     # It trains to its end with no one watching.
     wait_for(lambda: not lab.running("scripted/trainer.py"), "the job's end")

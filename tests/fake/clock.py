@@ -16,6 +16,8 @@ from greenlet import getcurrent, greenlet
 
 # A wait that outlasts this has no end in sight. The longest of the product's is six hours.
 MAX_SECONDS = 8 * 3600
+# A process keeps these as it got them: who its user is, and a secret.
+OWN_VARIABLES = ("LOGNAME", "HF_TOKEN")
 LOGGER = logging.getLogger("orchestrator")
 
 
@@ -33,12 +35,20 @@ class Process:
         self.alive, self.result, self.main = True, None, None
         # As by SIGSTOP.
         self.paused_until = 0
+        self.variables = list(map(os.environ.get, OWN_VARIABLES))
 
     def leave(self):
         self.folder, self.log_handlers = Path.cwd(), LOGGER.handlers
         self.stdout, self.stderr = sys.stdout, sys.stderr
+        # Only the test changes its own.
+        if self.argv == ["pytest"]:
+            self.variables = list(map(os.environ.get, OWN_VARIABLES))
 
-    def enter(self):
+    def enter(self, before):
+        if self.variables != before.variables:
+            for name, value in zip(OWN_VARIABLES, self.variables, strict=True):
+                os.environ.pop(name, None)
+                os.environ.update({} if value is None else {name: value})
         os.chdir(self.folder)
         LOGGER.handlers = self.log_handlers
         sys.stdout, sys.stderr = self.stdout, self.stderr
@@ -149,5 +159,5 @@ class Clock:
         before, self._current = self.process, self._next()
         if self.process is not before:
             before.leave()
-            self.process.enter()
+            self.process.enter(before)
         return self._current.thread

@@ -48,7 +48,7 @@ def names_and_secrets():
     for name, value in (("one_a", "old"), ("one_a", "new"), ("two_a", "kept")):
         dstack.set_secret(name, value)
     assert dstack.secret("one_a") == "new"
-    dstack.delete_secrets("one_")
+    dstack.delete_secrets(lambda name: name == "one_a")
     assert (dstack.secret("one_a"), dstack.secret("two_a")) == (None, "kept")
 
 

@@ -64,7 +64,7 @@ class ControlMachine:
         self.clock, self.processes = clock, []
         self.online, self.disk_is_full = True, False
         # By how much the wall clock has been set forward.
-        self.clock_offset = 0
+        self.clock_offset = self._readings = 0
         # A supervisor dies instead of making this write.
         self.writes_until_a_kill = None
 
@@ -113,7 +113,9 @@ class ControlMachine:
         return BOOT.timestamp() + self.clock.now + self.clock_offset
 
     def _now(self, zone=None):
-        return datetime.datetime.fromtimestamp(self.time(), zone)
+        """No two readings are equal, as on a real clock, which names a check's file."""
+        self._readings += 1
+        return datetime.datetime.fromtimestamp(self.time() + self._readings / 10**6, zone)
 
     def start(self, argv, function, folder=None):
         process = self.clock.start_process(argv, function, folder or Path.cwd())

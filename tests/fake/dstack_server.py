@@ -79,7 +79,11 @@ class Server:
         named = [each["hostname"] for each in config.get("instances", [])] or fleet.addresses
         hosts = [self.world.host_at(each) for each in fleet.addresses if each in named]
         # A task's list of hosts does not set their ranks, so nothing may count on that order.
-        return [host for host in reversed(hosts) if host.answers and not self.is_busy(host.address)]
+        return [
+            host
+            for host in reversed(hosts)
+            if host.serves_dstack and not self.is_busy(host.address)
+        ]
 
     def start(self, config, local_image, files, hosts):
         run = Run(f"run-{next(self._ids)}", config, config["image"], local_image, files)
@@ -187,7 +191,7 @@ class FakeDstack:
             Instance(
                 hostname=address,
                 status="busy" if server.is_busy(address) else "idle",
-                unreachable=not self._world.host_at(address).answers,
+                unreachable=not self._world.host_at(address).serves_dstack,
                 gpu_name="MI325X",
                 gpu_count=self._world.gpus,
                 problem=None,
@@ -203,6 +207,9 @@ class FakeDstack:
         server, config = self._server, yaml.safe_load(text)
         FleetSpec.model_validate({"configuration": config, "profile": {}})
         fleet = server.fleet(config["name"])
+        known = fleet.addresses if fleet else []
+        for address in {each["hostname"] for each in config["ssh_config"]["hosts"]} - set(known):
+            self._world.host_at(address).install_shim()
         if fleet is None:
             server.fleets[config["name"]] = Fleet(config, server.clock.now + ADD_HOSTS_SECONDS)
         elif _without_hosts(fleet.config) == _without_hosts(config):
@@ -261,9 +268,9 @@ class FakeDstack:
             raise Failed(f"dstack refused to store the secret {name}")
         self._server.secrets[name] = value
 
-    def delete_secrets(self, prefix):
+    def delete_secrets(self, is_unneeded):
         server = self._server
-        server.secrets = {k: v for k, v in server.secrets.items() if not k.startswith(prefix)}
+        server.secrets = {k: v for k, v in server.secrets.items() if not is_unneeded(k)}
 
     @property
     def user_key(self):

@@ -15,10 +15,11 @@ from orchestrator.errors import Unreachable
 from orchestrator.node.host import checkpoint_files, shard_files
 from tests.builders import host_of
 from tests.fake import run_files
-from tests.lab.sysfs import broadcom_host
+from tests.lab.sysfs import broadcom_host, write
 
 CONNECT_SECONDS = 8
 MOUNTS = ("/checkpoints", "/shared")
+SHIM_FILES = ("/usr/local/bin/dstack-shim", "/etc/systemd/system/dstack-shim.service")
 USER_KEY = "the key that dstack gives to this user's containers"
 
 
@@ -42,7 +43,7 @@ class Host:
         self.world, self.name, self.address = world, name, address
         # Faults. The first takes it off every network.
         self.cut_off = self.firewalled = self.port_down = False
-        self.stuck_gpu = self.shim_sees_no_gpus = False
+        self.stuck_gpu = self.shim_sees_no_gpus = self.shim_runs = False
         # What all_reduce_perf meets here: slow, wrong, tcp or unconfirmed.
         self.fabric_fault = None
         # Of its own disk: not mounted, the number of reads that will fail, and the room on it.
@@ -55,6 +56,10 @@ class Host:
     @property
     def answers(self):
         return self.world.control.online and not self.cut_off
+
+    @property
+    def serves_dstack(self):
+        return self.answers and self.shim_runs
 
     def path(self, text):
         disk = "" if f"{text}/".startswith("/shared/") else f"hosts/{self.name}"
@@ -91,11 +96,28 @@ class Host:
                 pass
             case ["docker", "ps", *_]:
                 return "".join(f"{each.job_id} {each.name}\n" for each in self.containers)
-            case ["systemctl", *_, "dstack-shim"]:
-                self.shim_sees_no_gpus = False
+            case ["systemctl", *words, "dstack-shim"]:
+                self._systemctl([word for word in words if not word.startswith("--")])
+            case ["cat", file]:
+                return self.path(file).read_text()
+            case ["tee", file]:
+                self.path(file).write_bytes(stdin)
             case _:
                 self._file_command(argv, stdin)
         return None
+
+    def install_shim(self):
+        for file in SHIM_FILES:
+            write(self.path(file), "")
+        self.shim_runs = True
+
+    def _systemctl(self, words):
+        if words == ["is-active"] and not self.shim_runs:
+            raise OSError(errno.ESRCH, "inactive")
+        if words == ["restart"]:
+            self.path(SHIM_FILES[0]).stat()
+            self.shim_runs, self.shim_sees_no_gpus = True, False
+        self.shim_runs &= words != ["disable"]
 
     def _file_command(self, argv, stdin):
         match argv:

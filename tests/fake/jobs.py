@@ -109,7 +109,7 @@ class Job:
         self.containers = runner.run.containers
         # Of a trainer: the step that it loaded, the last that it took, and the file it is saving.
         self.loaded, self.step, self.writing, self.weights = None, 0, None, 0
-        self.is_frozen = False
+        self.is_frozen, self.env = False, runner.env
 
     def stop(self):
         if self.status == "running":
@@ -118,6 +118,11 @@ class Job:
     @property
     def is_alive(self):
         return self.status == "running" and self._run.status == "running"
+
+    @property
+    def run_name(self):
+        (folder,) = (word for word in self.argv if word.startswith("trainer.default_local_dir="))
+        return folder.strip("'\"").rpartition("/")[2]
 
     @property
     def is_trainer(self):

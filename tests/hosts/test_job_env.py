@@ -133,7 +133,8 @@ def test_an_empty_list_with_no_reason_is_left_to_rccl(new_host, monkeypatch, cap
     assert "RCCL may fall back to TCP" in capsys.readouterr().out
 
 
-def test_the_real_libibverbs_lists_a_device_only_of_its_providers_abi(tmp_path):
+def test_the_real_libibverbs_lists_a_device_only_of_its_providers_abi(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("verbs")  # not under /dev, which is about to be hidden
     provider = next(Path("/usr/lib").glob("*/libibverbs/libbnxt_re-rdmav*.so"), None)
     # libibverbs wants a file in /dev/infiniband, and would ask the kernel before it reads /sys.
     apart = ["unshare", "--mount", "--net", "sh", "-c"]

@@ -7,7 +7,7 @@ import yaml
 
 from orchestrator.models.recipe import load_recipe
 from orchestrator.planning.placement import Placement
-from orchestrator.planning.plan import Submission, plan_dry_run
+from orchestrator.planning.plan import Submission, planner
 
 OF_THE_FABRIC = (
     *("NCCL_P2P_DISABLE", "NCCL_IB_TC", "RCCL_MSCCL_ENABLE", "IONIC_LOCKFREE"),
@@ -38,7 +38,9 @@ def test_a_fabric_variable_reaches_both_tasks_and_outranks_discovery(cli, by_fla
 
 def test_the_planner_merges_them_with_the_flags_on_top():
     recipe = load_recipe(recipe_with({"NCCL_P2P_DISABLE": "1", "NCCL_IB_TC": "96"}))
-    plan, files = plan_dry_run(Submission(recipe, where=Placement(env={"NCCL_IB_TC": "104"})))
+    submission = Submission(recipe, where=Placement(env={"NCCL_IB_TC": "104"}))
+    plan = planner(submission, is_dry_run=True)(submission)
+    files = plan.files()
     for env in (env_of(files, "rccl"), env_of(files, "ray"), plan.spec.user_env):
         assert (env["NCCL_P2P_DISABLE"], env["NCCL_IB_TC"]) == ("1", "104")
 

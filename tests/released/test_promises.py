@@ -82,7 +82,7 @@ def only_what(old, new):
 def test_every_command_flag_and_recipe_key_is_still_there():
     today = interface()
     # These take several runs now, and so still one.
-    for command in ("metrics", "report"):
+    for command in ("metrics", "report", "stop"):
         assert today["flags"][command]["argument 1"] == "values"
         today["flags"][command]["argument 1"] = "value"
     assert only_what(RELEASED["flags"], today["flags"]) == RELEASED["flags"]

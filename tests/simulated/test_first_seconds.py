@@ -23,7 +23,7 @@ def test_runs_and_status_know_it_during_the_fabric_check(world):
     (listed,) = world.clusterctl("runs", "--json").json["runs"]
     assert (listed["name"], listed["state"]) == ("a", "preparing")
     assert world.clusterctl("status").out.startswith("PREPARING")
-    assert "is under way" in world.clusterctl(*job(name="b"), expect=2).err
+    assert "is under way" in world.clusterctl(*job("--no-queue", name="b"), expect=2).err
 
 
 @pytest.mark.parametrize("task", [CHECK, RAY])
@@ -107,7 +107,7 @@ def test_a_refused_run_leaves_the_users_own_cluster_and_job_alone(world):
     world.clusterctl("ray", "up")
     world.script.pause_at = 1
     world.dstack.run(RAY).program.submit("mine", "python3 mine.py")
-    assert "the job mine is running" in world.clusterctl(*job(), expect=2).err
+    assert "the job mine is running" in world.clusterctl(*job("--no-queue"), expect=2).err
     world.script.pause_at = None
     world.clock.sleep(400)
     assert len(world.containers()) == 3
@@ -145,7 +145,8 @@ def test_a_job_that_the_user_starts_during_the_pull_keeps_its_cluster(world, mon
         return provide(*arguments)
 
     monkeypatch.setattr(images, "provide", pull_while_a_job_starts)
-    assert "the job mine is running" in world.clusterctl(*job("--skip-check"), expect=2).err
+    refused = world.clusterctl(*job("--skip-check", "--no-queue"), expect=2)
+    assert "the job mine is running" in refused.err
     world.until(lambda: not world.control.running("supervisor"), 30)
     assert len(world.containers()) == 3
 
@@ -154,7 +155,7 @@ def test_ray_up_takes_no_host_from_a_run_that_waits_for_one(world):
     pause_after_step_4(world, "--no-mirror")
     world.hosts["gpu-2"].cut_off = True
     world.until(lambda: "waiting for the hosts" in story(world))
-    refused = world.clusterctl("ray", "up", "--nodes=1", "--exclude=gpu-2", expect=2)
+    refused = world.clusterctl("ray", "up", "--nodes=2", "--exclude=gpu-2", expect=2)
     assert "the run a is under way" in refused.err
 
 

@@ -118,9 +118,14 @@ def test_a_node_that_never_joins_is_named_and_the_gpus_are_freed(world):
 def test_hosts_that_another_dstack_run_holds_are_waited_for_and_the_run_is_named(world):
     world.clusterctl("ray", "up")
     world.dstack.run(RAY).config["name"] = "someone-elses"
-    refused = world.clusterctl(*job("--skip-check"), expect=1).err
+    refused = world.clusterctl(*job("--skip-check", "--no-queue"), expect=1).err
     assert "clusterctl dstack stop someone-elses" in refused
+    world.clusterctl(*job("--skip-check", "--detach"))
+    world.clock.sleep(30)
+    assert "the dstack run someone-elses" in world.clusterctl("status").out
     assert not world.dstack.run("someone-elses").stop_requested
+    world.dstack.run("someone-elses").stop_requested = True
+    finished(world, repeated=[])
 
 
 def test_a_port_that_is_down_is_refused_where_there_is_no_spare(world):
@@ -145,7 +150,7 @@ def test_ctrl_c_detaches_and_the_same_command_follows_the_same_run(world):
     submit = world.start(*job())
     world.until(lambda: "step 1/" in submit.stderr.getvalue())
     assert "detached from a" in world.interrupt(submit).err
-    assert "is under way" in world.clusterctl(*job(name="b"), expect=2).err
+    assert "is under way" in world.clusterctl(*job("--no-queue", name="b"), expect=2).err
     assert "this same job" in world.clusterctl(*job("--detach")).err
     assert finished(world, repeated=[])["attempts"] == 1
 

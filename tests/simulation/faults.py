@@ -2,7 +2,7 @@
 
 import math
 
-from orchestrator.runs.supervisor_process import adopt_orphans
+from orchestrator.runs.queue import adopt_orphans
 
 WORKER_DIED = (
     "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task."

@@ -10,6 +10,7 @@ import pytest
 
 import clusterctl
 from tests.conftest import folder_in_memory
+from tests.fake.clock import OWN_VARIABLES
 from tests.fake.world import open_world
 from tests.lab.cluster import write_scripted_inputs
 from tests.simulated.conftest import JOB
@@ -22,7 +23,17 @@ OVERRIDES = [word for word in JOB[1:] if not word.startswith("--")]
 OVERRIDES += ["data.train_batch_size=24", "actor_rollout_ref.actor.ppo_mini_batch_size=24"]
 
 
-class Schedule(Invariants):
+class Story:
+    """What `play` takes: it has `play` and `describe` too."""
+
+    hosts_needed = 4
+
+    def call(self, function, *arguments, **keywords):
+        process = self.world.control.start(["clusterctl"], lambda: function(*arguments, **keywords))
+        self.clock.wait(lambda: not process.alive)
+
+
+class Schedule(Invariants, Story):
     def __init__(self, world, seed):
         self.random = random.Random(seed)
         root = self.choice("/checkpoints", "/checkpoints", "/checkpoints", "/shared/runs")
@@ -90,7 +101,7 @@ class Schedule(Invariants):
 
     def play(self):
         world = self.world
-        self._call(
+        self.call(
             clusterctl.submit,
             "grpo-gsm8k",
             [*OVERRIDES, f"trainer.total_training_steps={STEPS}"],
@@ -106,19 +117,16 @@ class Schedule(Invariants):
         self.clock.wait(lambda: not self._healing or self.clock.errors)
         world.control.writes_until_a_kill = None
         while not (self.clock.errors or self._is_all_over()):
-            self._call(faults.adopt_orphans)
+            self.call(faults.adopt_orphans)
             self.clock.wait(lambda: self.clock.errors or not world.control.running("supervis"))
         if self.clock.errors:
             raise self.clock.errors[0]
         self.clock.sleep(TICK_SECONDS)
         self.require_right_end(world.record("a"), self.lost)
+        return world.record("a")["state"]
 
     def _is_all_over(self):
         return self.world.record("a")["notified"] and self.world.record("a")["released"]
-
-    def _call(self, function, *arguments, **keywords):
-        process = self.world.control.start(["clusterctl"], lambda: function(*arguments, **keywords))
-        self.clock.wait(lambda: not process.alive)
 
     def describe(self):
         record = self.world.record("a")
@@ -126,26 +134,28 @@ class Schedule(Invariants):
         return "\n".join([str(self.options), *self.story, *events])
 
 
-def play(seed):
+def play(seed, kind=Schedule):
     """Returns how the run ended. A failure names the seed, and tells the run's story."""
     memory = folder_in_memory()
     with tempfile.TemporaryDirectory(dir=memory) as name, pytest.MonkeyPatch.context() as patch:
         folder = Path(name)
         patch.setenv("HOME", name)
         patch.setenv("CLUSTERCTL_HOME", str(folder / "state"))
+        for variable in OWN_VARIABLES:
+            patch.setenv(variable, "")
         patch.chdir(folder)
         write_scripted_inputs(folder)
         story = ""
         try:
-            with open_world(folder / "world", patch, gpus=1, hosts=4) as world:
-                schedule = Schedule(world, seed)
-                schedule._call(clusterctl.fleet_up, list(world.hosts))
+            with open_world(folder / "world", patch, gpus=1, hosts=kind.hosts_needed) as world:
+                schedule = kind(world, seed)
+                schedule.call(clusterctl.fleet_up, list(world.hosts))
                 try:
-                    schedule.play()
+                    return schedule.play()
                 finally:
                     story = schedule.describe()
                     world.observer = None
-                return world.record("a")["state"]
         except Exception as error:
             again = f"python -m tests.simulation --first {seed} --count 1"
+            again += "" if kind is Schedule else " --team"
             raise AssertionError(f"seed {seed}: {error}\n{story}\nagain: {again}") from error

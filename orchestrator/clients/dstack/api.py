@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -197,10 +197,10 @@ class Dstack:
         with self._asking(f"store the secret {name}"):
             self._api.secrets.create_or_update(self._project, name, value)
 
-    def delete_secrets(self, prefix: str) -> None:
+    def delete_secrets(self, is_unneeded: Callable[[str], bool]) -> None:
         with self._asking("delete secrets"):
             listed = self._api.secrets.list(self._project)
-            names = [secret.name for secret in listed if secret.name.startswith(prefix)]
+            names = [secret.name for secret in listed if is_unneeded(secret.name)]
             if names:
                 self._api.secrets.delete(self._project, names)
 
