@@ -32,6 +32,7 @@ typer.main.get_command = functools.cache(typer.main.get_command)
 LONGEST_FIRST = (
     "test_recovery.py",
     "test_training.py",
+    "test_team.py",
     "test_containers.py",
     "test_recipes.py",
     "test_isolation.py",

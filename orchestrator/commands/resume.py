@@ -14,9 +14,8 @@ from orchestrator.frameworks import framework
 from orchestrator.models.framework import Launch
 from orchestrator.models.run import QueueRequest, Rollback, RunRecord
 from orchestrator.planning import placement
-from orchestrator.provision import allocations, dstack_server, inspection, run_secrets
+from orchestrator.provision import allocations, inspection, run_secrets
 from orchestrator.runs import checkpoints, queue, resume_point, supervisor_process
-from orchestrator.store import fleets
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, admission_lock, queue_lock
 
@@ -124,9 +123,7 @@ def _reopen(
     on_finish: str | None,
 ) -> None:
     with admission_lock():
-        if wanted.spec.fleet:
-            server = fleets.require_fleet(wanted.spec.fleet).server
-            run_secrets.renew(dstack_server.connect(server), wanted)
+        run_secrets.store([wanted])
         with queue_lock(), run.editing() as record:
             if not record.is_over:  # another resume was first
                 return

@@ -94,7 +94,7 @@ def _start(plans: Sequence[Plan]) -> list[Follower]:
     with queue_lock():
         if takes_turns:
             queue.admit(records)
-        run_secrets.store([each for each in records if each.is_queued])
+        run_secrets.store(records)
         followers = [_store(each, submission.on_finish) for each in records]
     if takes_turns:
         queue.advance(records[0].spec.fleet)

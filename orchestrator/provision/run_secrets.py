@@ -1,7 +1,7 @@
 """A run's own copy of its secrets, in dstack's store.
 
-A task's file refers to its slot's names, which each new cluster overwrites. And a run that has
-waited is started by a process that never saw its user's shell.
+A task's file refers to its slot's names, which each new cluster overwrites. And a supervisor may
+be started by a process that never saw its user's shell.
 """
 
 import logging
@@ -13,7 +13,6 @@ from orchestrator.errors import BadInput, ClusterctlError
 from orchestrator.models.cluster import digest
 from orchestrator.models.run import RunRecord, user_name
 from orchestrator.models.slot import secrets_prefix
-from orchestrator.planning.training_task import secrets_from_shell
 from orchestrator.provision import dstack_server
 from orchestrator.store.fleets import load_fleet, require_fleet
 
@@ -29,42 +28,38 @@ def _own_name(record: RunRecord, variable: str) -> str:
 
 
 def values(dstack: "Dstack", record: RunRecord) -> dict[str, str]:
-    """The first call takes them from this process, which has the environment of `submit`."""
     found = {}
     for variable in record.spec.secrets:
         value = dstack.secret(_own_name(record, variable))
-        if value is None:
-            if record.has_started and record.cluster.reserved is None:
-                value = dstack.secret(record.slot.secret(variable))  # the first release had no copy
-            value = value or _from_shell(record, variable)
+        # The first release kept no copy.
+        is_old = value is None and record.cluster.reserved is None
+        if is_old and (value := dstack.secret(record.slot.secret(variable))):
             dstack.set_secret(_own_name(record, variable), value)
+        if value is None:
+            raise BadInput(
+                f"the secret {variable} of {record.name} is no longer stored",
+                f"export {variable}, as {record.spec.owner}, and resume the run",
+            )
         found[variable] = value
     return found
 
 
 def store(records: Sequence[RunRecord]) -> None:
-    """For runs of one fleet that have to wait."""
-    if needy := [each for each in records if each.spec.secrets]:
-        dstack = dstack_server.connect(require_fleet(needy[0].spec.fleet).server)
-        for record in needy:
-            renew(dstack, record)
+    """Takes those that their owner's shell has, since a token may have expired.
 
-
-def _from_shell(record: RunRecord, variable: str) -> str:
-    if record.spec.owner != user_name():
-        raise BadInput(
-            f"{variable} of {record.name} is not stored, and this is not its owner's shell",
-            f"{record.spec.owner} can export it, and submit or resume the run",
-        )
-    return secrets_from_shell([variable])[variable]
-
-
-def renew(dstack: "Dstack", record: RunRecord) -> None:
-    """Takes those that this shell has, since a token may have expired. Raises if one is lost."""
-    for variable in record.spec.secrets:
-        if record.spec.owner == user_name() and (value := os.environ.get(variable)):
+    Raises if one is neither there nor stored.
+    """
+    needy = [each for each in records if each.spec.secrets]
+    if not needy:
+        return
+    dstack = dstack_server.connect(require_fleet(needy[0].spec.fleet).server)
+    for record in needy:
+        is_own = record.spec.owner == user_name()
+        given = {name: value for name in record.spec.secrets if (value := os.environ.get(name))}
+        for variable, value in given.items() if is_own else ():
             dstack.set_secret(_own_name(record, variable), value)
-    values(dstack, record)
+        if not is_own or len(given) < len(record.spec.secrets):
+            values(dstack, record)
 
 
 def forget(records: Sequence[RunRecord]) -> None:

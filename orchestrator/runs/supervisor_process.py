@@ -32,7 +32,7 @@ def start(run: RunStore) -> ProcessId:
 def first_start(run: RunStore) -> Iterator[ProcessId]:
     """Gives this process's id, to stand in the new record until its supervisor's replaces it.
 
-    So no other command adopts the run meanwhile, from a shell that may lack its secrets.
+    So no other command adopts the run meanwhile, from a shell with other variables.
     """
     own, supervisor = identify(os.getpid()), None
     try:

@@ -38,6 +38,7 @@ def lab():
 def leave_no_run(lab):
     yield
     lab.run("clusterctl", "stop")
+    lab.run("clusterctl", "doctor")  # which returns a host that was cut off to service
 
 
 def submit(lab, name, *words, check_image=False, **options):

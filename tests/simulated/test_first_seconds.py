@@ -51,15 +51,15 @@ def test_a_supervisor_that_dies_during_the_launch_is_replaced(world, task):
     assert (len(trainers(world)), world.tasks_started().count(RAY)) == (1, 1)
 
 
-def test_a_shell_without_the_secret_does_not_launch_the_run_without_it(world, monkeypatch):
+def test_a_run_that_a_shell_without_its_secret_adopts_has_it_all_the_same(world, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_first")
     submit = world.start(*job())
     world.until(lambda: world.control.running("supervisor"))
     submit.alive = False
     world.kill("supervisor")
     monkeypatch.delenv("HF_TOKEN")
-    assert "export HF_TOKEN" in world.clusterctl("status", "--follow", expect=1).out
-    assert RAY not in world.tasks_started()
+    world.clusterctl("status", "--follow")
+    assert trainers(world)[0].env["HF_TOKEN"] == "hf_first"
 
 
 def test_a_run_keeps_its_own_secrets_and_gets_no_others(world, monkeypatch):

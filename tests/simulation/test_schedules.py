@@ -1,13 +1,15 @@
-"""The first schedules hold, and they notice each of four faults if it is put back."""
+"""The first schedules hold, and they notice each of some faults if it is put back."""
 
 import contextlib
 
 import pytest
 
-from orchestrator.runs import checkpoints, resume_point
+from orchestrator.planning import scheduling
+from orchestrator.runs import checkpoints, queue, resume_point
 from orchestrator.supervisor import hang_timeout
 from tests.fake import hosts
 from tests.simulation.schedule import play
+from tests.simulation.team import Team
 
 pytestmark = pytest.mark.slow
 SEEDS = range(300)
@@ -18,6 +20,40 @@ def test_no_work_is_lost(first):
     ends = [play(seed) for seed in SEEDS[first : first + 50]]
     # Most faults can be recovered from, so a supervisor that always gave up would not pass.
     assert ends.count("succeeded") > 35
+
+
+@pytest.mark.parametrize("first", [0, 25])
+def test_a_teams_runs_share_the_hosts_fairly(first):
+    assert {play(seed, Team) for seed in range(first, first + 25)} == {"succeeded"}
+
+
+def letting_small_runs_pass(patch):
+    patch.setattr(scheduling, "_kept_for", lambda *_: ())
+
+
+def forgetting_who_has_a_host(patch):
+    patch.setattr(
+        scheduling, "Pool", lambda hosts, _, *rest, real=scheduling.Pool: real(hosts, (), *rest)
+    )
+
+
+def never_passing_hosts_on(patch):
+    patch.setattr(queue, "advance", lambda _: None)
+
+
+@pytest.mark.parametrize(
+    ("put_back", "noticed"),
+    [
+        (letting_small_runs_pass, "went before"),
+        (forgetting_who_has_a_host, "a host is in two runs"),
+        (never_passing_hosts_on, "hosts are idle"),
+    ],
+)
+def test_a_fault_of_the_queue_breaks_an_invariant(monkeypatch, put_back, noticed):
+    put_back(monkeypatch)
+    with pytest.raises(AssertionError, match=rf"seed \d+: .*{noticed}"):
+        for seed in range(25):
+            play(seed, Team)
 
 
 def trusting_the_record(patch):
