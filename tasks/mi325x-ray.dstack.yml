@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: d0f0560df5548e52
-# clusterctl-seal v1 d0461a6f53edaf61
+  clusterctl_fit: 23b3ccf0ecbe50f7
+# clusterctl-seal v1 8d13b2afc59b42f4

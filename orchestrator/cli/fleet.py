@@ -37,7 +37,10 @@ def up(
     ] = None,
     env: options.Env = None,
     skip_check: options.SkipCheck = False,
-    force: options.Overwrite = False,
+    force: Annotated[
+        bool,
+        Option("--force", help="Overwrite edited files, and take hosts from another fleet."),
+    ] = False,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:

@@ -72,7 +72,16 @@ def status(fleet: options.FleetName = None, json: options.Json = False) -> None:
 
 @app.command()
 def down(
-    fleet: options.FleetName = None, force: options.EndJobs = False, json: options.Json = False
+    fleet: options.FleetName = None,
+    force: Annotated[
+        bool,
+        Option(
+            "--force",
+            help="Also end its jobs. With no `ray up` of yours, end all your runs, or if you "
+            "have none, other users' clusters.",
+        ),
+    ] = False,
+    json: options.Json = False,
 ) -> None:
     """Stop the cluster and free its GPUs."""
     from orchestrator.api import ray

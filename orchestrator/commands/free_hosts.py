@@ -10,8 +10,9 @@ from orchestrator.clients.processes import identify
 from orchestrator.errors import BadInput
 from orchestrator.models.cluster import ClusterSpec, Fleet
 from orchestrator.models.run import user_name
-from orchestrator.planning import placement
+from orchestrator.planning import check_history, placement
 from orchestrator.planning.placement import Placement
+from orchestrator.provision import upgrade
 from orchestrator.runs import queue
 from orchestrator.runs.occupancy import Occupancy, describe, is_in_force
 from orchestrator.store import host_states
@@ -43,9 +44,12 @@ def own_ray_cluster(view: Occupancy) -> Hold | None:
 def held(where: Placement, command: str, *, is_ray: bool) -> Iterator[FreeHosts]:
     """Meanwhile runs wait for them. A check takes failed hosts too, since it looks for faults."""
     fleet, _ = placement.place(where)
+    upgrade.take_up_old_runs(fleet.name)
     with queue_lock():
         view = Occupancy(fleet.name)
         own = own_ray_cluster(view) if is_ray else None
+        if own and any(each.slot == own.slot for each in view.holds if each.kind == "run"):
+            own = None  # a run is about to take it over
         hosts = _open_hosts(view, fleet, where, own, takes_failed=not is_ray)
         slot = own.slot if own and own.slot else view.slot_for(hosts)
         hold = Hold(
@@ -59,11 +63,21 @@ def held(where: Placement, command: str, *, is_ray: bool) -> Iterator[FreeHosts]
         _store(fleet, hold, is_kept=True)
     try:
         left_out = sorted(set(view.hosts) - set(hosts))
-        where = replace(where, exclude=left_out, prefer=own.hosts if own else (), slot=slot)
+        where = replace(where, exclude=left_out, prefer=_preferred(view, own), slot=slot)
         yield FreeHosts(*placement.place(where), where, hold)
     finally:
         _store(fleet, hold, is_kept=False)
         queue.advance(fleet.name)
+
+
+def _preferred(view: Occupancy, own: Hold | None) -> list[str]:
+    """The user's own cluster, or else hosts on which no containers have to make way."""
+    if own:
+        return own.hosts
+    if not (idle := {host for hold in view.idle for host in hold.hosts}):
+        return []
+    passed_over = idle | view.faults.keys() | check_history.blamed_hosts(str(view.fleet_name))
+    return [host for host in view.hosts if host not in passed_over]
 
 
 def _open_hosts(

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.clients.processes import end_process
 from orchestrator.commands import follow
 from orchestrator.commands.owners import require_own
 from orchestrator.errors import BadInput
@@ -14,8 +13,10 @@ from orchestrator.frameworks import framework
 from orchestrator.models.framework import Launch
 from orchestrator.models.run import QueueRequest, Rollback, RunRecord
 from orchestrator.planning import placement
-from orchestrator.provision import allocations, inspection, run_secrets
+from orchestrator.planning.placement import Placement
+from orchestrator.provision import allocations, inspection, run_secrets, upgrade
 from orchestrator.runs import checkpoints, queue, resume_point, supervisor_process
+from orchestrator.store.fleets import require_fleet
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, admission_lock, queue_lock
 
@@ -45,6 +46,8 @@ def resume(
             queue.set_priority(run, request["priority"])
         return
     _require_resumable(record, nodes, steps)
+    if exclude and record.spec.fleet:
+        placement.candidates(require_fleet(record.spec.fleet), Placement(exclude=exclude))
     launch = record.spec.launch if steps is None else _with_steps(record, steps)
     changes = {"exclude": [*record.spec.exclude, *exclude], "launch": launch}
     record.spec = record.spec.model_copy(update=changes)
@@ -123,6 +126,8 @@ def _reopen(
     on_finish: str | None,
 ) -> None:
     with admission_lock():
+        upgrade.take_up_old_runs(wanted.spec.fleet)
+        wanted.cluster = run.read().cluster
         run_secrets.store([wanted])
         with queue_lock(), run.editing() as record:
             if not record.is_over:  # another resume was first
@@ -131,15 +136,11 @@ def _reopen(
                 record.progress.total_steps = wanted.spec.launch.total_steps
             # One that was stopped while its cluster started has not given its hosts up.
             has_hosts = bool(record.held_hosts) or record.spec.is_local
-            is_of_first_release = record.cluster.reserved is None and not record.spec.is_local
             record.spec, record.policy = wanted.spec, record.policy.model_copy(update=policy)
             record.status.rollback, record.queue = wanted.status.rollback, wanted.queue
             record.status.reopen(step)
             if not has_hosts:
                 queue.admit([record])
-            if is_of_first_release:
-                # Its supervisor may still be idling, and would take the run up in the old way.
-                end_process(record.status.supervisor)
             if on_finish:
                 write_whole(run.webhook_file, on_finish)
 

@@ -69,7 +69,7 @@ def _take_cluster_down(run: RunStore) -> RunRecord:
     record = run.read()
     fleet = fleets.require_fleet(record.spec.fleet)
     dstack = dstack_server.connect(fleet.server)
-    take_down.end_runs([record])
+    take_down.end_runs([record], f"{_reason(record)}, and its cluster was taken down")
     with fleets.slot_lock(record.slot):
         # A next run in the slot stops what is left of this one by itself.
         if not Occupancy(fleet.name).is_slot_taken(record):

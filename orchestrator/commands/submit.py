@@ -10,16 +10,18 @@ from pathlib import Path
 from orchestrator.commands.follow import Follower
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
+from orchestrator.models.framework import Source
 from orchestrator.models.run import QueueRequest, RunRecord, RunSpec
 from orchestrator.planning import sources, sweep
 from orchestrator.planning.plan import Plan, Submission, planner
-from orchestrator.provision import run_secrets
+from orchestrator.provision import branch, run_secrets, upgrade
 from orchestrator.runs import checkpoints, disk_space, queue, supervisor_process
 from orchestrator.store import generated, snapshots
 from orchestrator.store.home import make_private_folder, write_whole
 from orchestrator.store.runs import RunStore, admission_lock, all_runs, queue_lock
 
 log = logging.getLogger(__name__)
+_MAX_COPIED_DATA_BYTES = 64 * 2**20
 
 
 def submit(submission: Submission, sweeps: Sequence[str] | None = None) -> list[Follower]:
@@ -33,6 +35,9 @@ def submit(submission: Submission, sweeps: Sequence[str] | None = None) -> list[
     with admission_lock():
         under_way = [each for each in all_runs() if not each.is_over]
         running = [_same_run(each, under_way) for each in plans]
+        if sweeps is not None and any(running):
+            ended = _ended_beside([run.name for run in running if run])
+            running = [r or _same_ended(p, ended) for p, r in zip(plans, running, strict=True)]
         if new := [each for each, same in zip(plans, running, strict=True) if not same]:
             _check_names(new)
             generated.write_generated(files, submission.force)
@@ -51,19 +56,26 @@ def _require_local_modules(framework_name: str) -> None:
 
 def _same_run(plan: Plan, under_way: Sequence[RunRecord]) -> RunStore | None:
     """Repeating a submit, after Ctrl-C or a dropped terminal, picks the run up again."""
-    wanted = plan.spec
-    for record in under_way:
-        found = record.spec
-        if (found.request, found.fleet, found.owner) != (
-            wanted.request,
-            wanted.fleet,
-            wanted.owner,
-        ):
-            continue
+    for record in (each for each in under_way if _is_same_job(each.spec, plan.spec)):
         if not supervisor_process.current(RunStore(record.name)).is_over:
             log.info("%s is this same job and is still under way; following it", record.name)
             return RunStore(record.name)
     return None
+
+
+def _is_same_job(one: RunSpec, other: RunSpec) -> bool:
+    return (one.request, one.fleet, one.owner) == (other.request, other.fleet, other.owner)
+
+
+def _ended_beside(names: Sequence[str]) -> list[RunRecord]:
+    """The runs of the same sweep that have had their turn."""
+    stems = {name.rpartition("-")[0] for name in names}
+    ended = (each for each in all_runs() if each.is_over and each.has_started)
+    return [each for each in ended if each.name.rpartition("-")[0] in stems]
+
+
+def _same_ended(plan: Plan, ended: Sequence[RunRecord]) -> RunStore | None:
+    return next((RunStore(r.name) for r in ended if _is_same_job(r.spec, plan.spec)), None)
 
 
 def _check_names(plans: Sequence[Plan]) -> None:
@@ -82,6 +94,7 @@ def _start(plans: Sequence[Plan]) -> list[Follower]:
     for plan in plans:
         if plan.run.exists():
             supervisor_process.dismiss(plan.run)
+    upgrade.take_up_old_runs(plans[0].spec.fleet)
     request = QueueRequest(priority=submission.priority, may_wait=submission.may_wait)
     records = [
         RunRecord(
@@ -95,15 +108,29 @@ def _start(plans: Sequence[Plan]) -> list[Follower]:
         if takes_turns:
             queue.admit(records)
         run_secrets.store(records)
-        followers = [_store(each, submission.on_finish) for each in records]
+        copies: dict[str, Source] = {}
+        followers = [_store(each, submission.on_finish, copies) for each in records]
+    _protect_inputs(records)
     if takes_turns:
         queue.advance(records[0].spec.fleet)
     return followers
 
 
-def _store(record: RunRecord, webhook: str | None) -> Follower:
+def _protect_inputs(records: Sequence[RunRecord]) -> None:
+    """Of the runs that wait, perhaps for days."""
+    waiting = [each for each in records if each.is_queued]
+    if not waiting:
+        return
+    spec, folder = waiting[0].spec, RunStore(waiting[0].name).folder
+    for source in spec.sources.values():
+        if source.local_path and folder not in source.local_path.parents:
+            log.warning("%s must stay as it is until the run has started", source)
+    branch.reserve(waiting)
+
+
+def _store(record: RunRecord, webhook: str | None, copies: dict[str, Source]) -> Follower:
     run = RunStore(record.name)
-    record.spec = _with_snapshots(record.spec, run)
+    record.spec = _with_snapshots(record.spec, run, copies)
     start = contextlib.nullcontext() if record.is_queued else supervisor_process.first_start(run)
     with start as record.status.supervisor:
         run.create(record)
@@ -112,12 +139,17 @@ def _store(record: RunRecord, webhook: str | None) -> Follower:
         return Follower(run)
 
 
-def _with_snapshots(spec: RunSpec, run: RunStore) -> RunSpec:
-    """People go on editing their code while a run trains."""
+def _with_snapshots(spec: RunSpec, run: RunStore, copies: dict[str, Source]) -> RunSpec:
+    """People go on editing their code and data. A sweep's runs share `copies`, by version."""
     kept = dict(spec.sources)
-    for purpose in () if spec.is_local else {"files", "source"} & set(kept):
-        source = kept[purpose]
-        names = list(sources.files_in(Path(str(source.local_path)), source.members))
-        make_private_folder(run.folder)
-        kept[purpose] = snapshots.snapshot(run, purpose, source, names)
+    for purpose, source in spec.sources.items():
+        if spec.is_local or purpose == "model" or source.local_path is None:
+            continue
+        files = sources.files_in(source.local_path, source.members)
+        size = sum(file.stat().st_size for file in files.values())
+        if purpose in ("files", "source") or size <= _MAX_COPIED_DATA_BYTES:
+            make_private_folder(run.folder)
+            twin = copies.get(source.version)
+            kept[purpose] = snapshots.snapshot(run, purpose, source, list(files), twin)
+            copies[source.version] = kept[purpose]
     return spec.model_copy(update={"sources": kept})

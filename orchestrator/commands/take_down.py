@@ -7,7 +7,7 @@ from orchestrator.errors import BadInput
 from orchestrator.models.cluster import Fleet
 from orchestrator.models.run import RunRecord
 from orchestrator.models.slot import Slot
-from orchestrator.provision import dstack_runs, takeover
+from orchestrator.provision import dstack_runs, run_secrets, takeover
 from orchestrator.runs import queue, supervisor_process
 from orchestrator.store.runs import RunStore, all_runs
 
@@ -37,6 +37,7 @@ def end_runs(records: Sequence[RunRecord], reason: str = "its cluster was taken 
     for record in sorted(records, key=lambda each: not each.is_queued):
         if not queue.cancel(RunStore(record.name), reason):
             RunStore(record.name).finish("stopped", reason)
+    run_secrets.forget([each for each in records if each.is_queued and not each.has_started])
 
 
 def clear_slot(dstack: "Dstack", fleet: Fleet, slot: Slot, *, force: bool) -> None:

@@ -44,8 +44,10 @@ class Placement:
 def of_run(record: RunRecord) -> Placement:
     job, root = record.spec, str(PurePosixPath(record.spec.checkpoint_dir).parent)
     own = [*record.cluster.hosts, *(record.cluster.reserved or ())]
+    known = require_fleet(job.fleet).host_names
+    exclude = [name for name in job.exclude if name in known]
     return Placement(
-        job.fleet, job.nodes, None, root, job.user_env, job.exclude, own, record.cluster.slot
+        job.fleet, job.nodes, None, root, job.user_env, exclude, own, record.cluster.slot
     )
 
 

@@ -1,6 +1,6 @@
 """Which waiting runs get which hosts.
 
-The order is strict: a run that has to wait keeps every free host that it could use from those
+The order is strict: a run that has to wait keeps the free hosts that it will need from those
 behind it. Nobody knows how long a run will take, so letting one go ahead could cost the other days.
 """
 
@@ -92,6 +92,6 @@ def _choose(demand: Demand, offered: Sequence[Collection[str]], pool: Pool) -> l
 
 
 def _kept_for(demand: Demand, free: Iterable[str]) -> Iterator[str]:
-    if len(demand.required) == demand.nodes:
-        return iter(demand.required)
-    return (host for host in free if host not in demand.exclude)
+    others = (host for host in free if host not in demand.exclude and host not in demand.required)
+    yield from demand.required
+    yield from itertools.islice(others, demand.nodes - len(demand.required))

@@ -49,8 +49,8 @@ def allocate(
             connections, cluster.cache_dir, cluster.checkpoint_dir, usable
         )
         failures |= unread
-        if hosts and not only_looks:
-            service.note_silent(fleet.name, failures)
+        if not only_looks:
+            service.note_silent(fleet, failures, has_answer=bool(hosts))
         if len(hosts) < cluster.nodes:
             parallel.raise_together(failures)
         findings = everyones = host_check.examine(

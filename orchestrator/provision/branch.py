@@ -4,8 +4,12 @@ Most of its files become further names of the parent's. So it is recovered, mirr
 any other, whatever becomes of the parent.
 """
 
+import contextlib
+import logging
+from collections.abc import Sequence
+
 from orchestrator.clients.ssh.remote_call import Caller
-from orchestrator.errors import Failed
+from orchestrator.errors import ClusterctlError, Failed, Unreachable
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import Origin, RunRecord
 from orchestrator.node.host import run_folder
@@ -15,6 +19,27 @@ from orchestrator.runs.machines import Machines
 from orchestrator.runs.stored_checkpoints import StoredFile
 from orchestrator.store.runs import RunStore
 from orchestrator.util import parallel
+
+log = logging.getLogger(__name__)
+
+
+class ParentUnreachable(Unreachable):
+    """No fault of the hosts that the new run has."""
+
+
+def reserve(records: Sequence[RunRecord]) -> None:
+    """Keeps the parent from pruning the checkpoint that these runs wait to start from."""
+    origin = records[0].spec.origin
+    if origin is None or origin.source:
+        return
+    parent = RunStore(origin.run).read()
+    try:
+        with machines.of_run(parent) as hosts:
+            held = stored_checkpoints.holdings_on(hosts, parent)
+            folder = stored_checkpoints.choose(held, parent, origin.step).folder
+            checkpoints.reserve(machines.disks_of(hosts), parent, folder, [r.name for r in records])
+    except ClusterctlError as error:
+        log.warning("the checkpoint of %s may be gone when the run starts: %s", origin, error)
 
 
 def seed(record: RunRecord, hosts: Machines) -> Checkpoint:
@@ -28,12 +53,25 @@ def seed(record: RunRecord, hosts: Machines) -> Checkpoint:
         arguments = source.location, list(source.members), record.spec.checkpoint_dir
         parallel.on_each(hosts, lambda each: each.disk().call(run_folder.link, *arguments))
     else:
-        _take_from_parent(origin, record, hosts, disks)
+        try:
+            _take_from_parent(origin, record, hosts, disks)
+        except Unreachable as error:
+            raise ParentUnreachable.from_problems(error.problems) from error
     checkpoints.note_origin(disks, record, origin.step)
     chosen = resume_point.choose(disks, record)
     if chosen is None or chosen.step != origin.step:
         raise Failed(f"the checkpoint of {origin} is not complete", "take another with --from")
     return chosen
+
+
+def let_go(record: RunRecord) -> None:
+    """Undoes `reserve`, once the run has its own copy. A link that stays costs only disk space."""
+    origin = record.spec.origin
+    if origin and origin.source is None and record.status.waits:
+        with contextlib.suppress(ClusterctlError):
+            parent = RunStore(origin.run).read()
+            with machines.of_run(parent) as hosts:
+                checkpoints.reserve(machines.disks_of(hosts), parent, None, [record.name])
 
 
 def discard(record: RunRecord, hosts: Machines) -> None:

@@ -76,7 +76,11 @@ def _apply(dstack: "Dstack", task: Task, image: ReadyImage, cluster: ClusterSpec
         if state := dstack.start_task(Path(task.path), image.name):
             return state
         instances = dstack.instances(cluster.fleet_name)
-        others = [other.name for other in dstack.active_tasks(cluster.fleet_name)]
+        others = [
+            other.name
+            for other in dstack.active_tasks(cluster.fleet_name)
+            if any(host_of(cluster.hosts, job.hostname) for job in other.jobs)
+        ]
         if instances is None:
             raise Failed(f"dstack has no fleet {cluster.fleet_name}", "clusterctl fleet up HOST...")
         wait.report(

@@ -87,7 +87,7 @@ def measure(
     judgement = isolator.conclude(isolation)
     outcome = {key: getattr(judgement, key) for key in ("verdict", "busbw", "reasons", "bad_hosts")}
     save_check(record.model_copy(update=outcome))
-    service.note_verdict(cluster.fleet_name, judgement)
+    service.note_verdict(cluster, judgement)
     # The nodes are leaving by themselves, which dstack would take two more polls to notice.
     dstack_runs.stop(dstack, [task.name])
     found = diagnoses(text, judgement, over_tcp=not cluster.uses_rdma)

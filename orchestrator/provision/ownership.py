@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.clients.ssh.connection import Connection, Connections
 from orchestrator.errors import BadInput, Failed, Problem
 from orchestrator.models.run import user_name
-from orchestrator.provision.inspection import as_root
+from orchestrator.provision.inspection import as_root, exists
 from orchestrator.store.home import identity
 from orchestrator.util import parallel
 from orchestrator.util.text import few
@@ -33,7 +33,7 @@ class Mark(BaseModel, frozen=True):
 
 def read_mark(host: Connection) -> Mark | None:
     done = host.run("sudo", "-n", "cat", str(MARK_FILE))
-    if done.status:
+    if done.status and not exists(host, str(MARK_FILE)):
         return None
     with contextlib.suppress(ValidationError):
         # A shell's start-up files may have printed something first.

@@ -23,7 +23,7 @@ def open_to(record: RunRecord) -> Placement:
     """Its own hosts and the free ones. A run that has trained also tries those that failed."""
     where, view = placement.of_run(record), Occupancy(record.spec.fleet)
     closed = view.closed_to(record.spec.owner, record.name).intersection(view.hosts)
-    left_out = closed | view.excluded_by(record)
+    left_out = closed | view.excluded_by(record).intersection(view.hosts)
     if not record.has_started:
         left_out |= view.faults.keys() - set(record.held_hosts)
     if len(view.hosts) - len(left_out) < record.spec.nodes:

@@ -1,21 +1,52 @@
 """What takes a host out of service, and what brings it back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
+from orchestrator.errors import Unreachable
 from orchestrator.hosts.checks import Findings
-from orchestrator.provision import host_check
+from orchestrator.models.cluster import ClusterSpec, Fleet, Host
+from orchestrator.planning import check_history
+from orchestrator.provision import host_check, inspection
 from orchestrator.rccl.verdict import Judgement
 from orchestrator.store.host_states import record_faults
 from orchestrator.util.parallel import Failures
+from orchestrator.util.polling import Wait
+from orchestrator.util.text import few
+
+if TYPE_CHECKING:
+    from orchestrator.clients.dstack.api import Dstack
 
 # The one passes by itself, and the other follows from a run's own variables.
 _NO_FAULT_OF_THE_HOST = ("gpu-busy", "rdma-choice")
+_AGENT_SECONDS, _MAX_OTHERS_ASKED = 45, 3
 
 
-def note_silent(fleet_name: str, failures: Failures) -> None:
+def note_silent(fleet: Fleet, failures: Failures, *, has_answer: bool) -> None:
     """Only once another host has answered, since the fault may be this machine's."""
-    if failures:
-        record_faults(fleet_name, {name: str(error) for name, error in failures.items()})
+    if failures and (has_answer or _another_answers(fleet, failures)):
+        record_faults(fleet.name, {name: str(error) for name, error in failures.items()})
+
+
+def _another_answers(fleet: Fleet, silent: Collection[str]) -> bool:
+    others = [host for host in fleet.hosts if host.name not in silent][:_MAX_OTHERS_ASKED]
+    with inspection.connected_where_possible(inspection.logins_of(others)) as (found, _):
+        return bool(found)
+
+
+def require_agents(dstack: "Dstack", fleet: Fleet, hosts: Sequence[Host]) -> None:
+    """A host can answer over SSH while dstack's shim on it is dead. One that is back needs time."""
+    names = {login.hostname: name for name, login in inspection.logins_of(hosts).items()}
+    for wait in Wait(_AGENT_SECONDS, interval=1):
+        instances = dstack.instances(fleet.name) or []
+        silent = [names[i.hostname] for i in instances if i.unreachable and i.hostname in names]
+        if not silent:
+            return
+        wait.report(f"waiting until dstack reaches {few(silent)}")
+    record_faults(fleet.name, dict.fromkeys(silent, "dstack cannot reach its agent there"))
+    raise Unreachable(
+        f"dstack cannot reach its agent on {few(silent)}", "`clusterctl fleet up` again repairs it"
+    )
 
 
 def note_findings(
@@ -29,10 +60,14 @@ def note_findings(
         for name, each in reversed(errors)
         if sound and not each.shared and each.check not in _NO_FAULT_OF_THE_HOST
     }
-    record_faults(fleet_name, faults, sound.intersection(taken))
+    # No look at one host shows what a fabric check has found.
+    back = sound.intersection(taken) - check_history.blamed_hosts(fleet_name)
+    record_faults(fleet_name, faults, back)
 
 
-def note_verdict(fleet_name: str, judgement: Judgement) -> None:
+def note_verdict(cluster: ClusterSpec, judgement: Judgement) -> None:
     if judgement.bad_hosts:
         reason = f"the fabric check blamed it: {judgement.reasons[0]}"
-        record_faults(fleet_name, dict.fromkeys(judgement.bad_hosts, reason))
+        record_faults(cluster.fleet_name, dict.fromkeys(judgement.bad_hosts, reason))
+    elif judgement.verdict == "pass":
+        record_faults(cluster.fleet_name, {}, [host.name for host in cluster.hosts])

@@ -9,10 +9,10 @@ from orchestrator.errors import BadInput, ClusterctlError, Failed, Unreachable
 from orchestrator.models.cluster import Fleet
 from orchestrator.models.run import RunRecord
 from orchestrator.models.slot import Slot
-from orchestrator.provision import containers, dstack_runs, endpoints, ownership
+from orchestrator.provision import containers, dstack_runs, dstack_server, endpoints, ownership
 from orchestrator.provision.allocations import Allocation
 from orchestrator.runs.occupancy import Occupancy
-from orchestrator.store import host_states
+from orchestrator.store import fleets, host_states
 from orchestrator.store.runs import RunStore, all_runs
 from orchestrator.util.parallel import within
 
@@ -76,6 +76,19 @@ def stop_if_idle(dstack: "Dstack", fleet: Fleet, task_id: str, but: Slot) -> Non
         if state.id == task_id and slot and slot.number not in taken:
             with contextlib.suppress(JobIsRunning):
                 _stop(dstack, fleet, slot, state)
+
+
+def forget_dead_ray_clusters(fleet_name: str) -> None:
+    """Nothing watches a cluster of `ray up`, so whoever waits for its hosts does."""
+    view, fleet = Occupancy(fleet_name), fleets.require_fleet(fleet_name)
+    in_use = {hold.slot for hold in view.holds}
+    for hold in view.idle:
+        if hold.kind == "ray" and hold.slot and hold.slot not in in_use:
+            slot, dstack = Slot(fleet_name, hold.slot), dstack_server.connect(fleet.server)
+            with fleets.slot_lock(slot):
+                if dstack_runs.active_training(dstack, slot) is None:
+                    dstack_runs.forget_secrets(dstack, slot)
+                    relieve(fleet, ray_slot=slot)
 
 
 def _runs_of(state: "TaskState") -> list[RunRecord]:

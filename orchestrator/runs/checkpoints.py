@@ -99,6 +99,13 @@ def claim(disks: Disks, record: RunRecord) -> dict[str, str]:
     return folders.call(checkpoint_files.claim, dict.fromkeys(disks, arguments))
 
 
+def reserve(disks: Disks, record: RunRecord, folder: str | None, runs: list[str]) -> None:
+    """Keeps a checkpoint for runs that will branch from it. With no folder, lets it go."""
+    hosts = _distinct(disks, record)
+    arguments = dict.fromkeys(hosts, (folder, runs))
+    _Folders(hosts, folder_of(record)).call(checkpoint_files.reserve, arguments)
+
+
 def note_origin(disks: Disks, record: RunRecord, step: int) -> None:
     """Gives a checkpoint that came whole from another run a manifest, which vouches for it."""
     held = holdings(disks, record)

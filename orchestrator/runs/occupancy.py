@@ -103,9 +103,16 @@ class Occupancy:
             priority=request.priority,
             is_recovering=bool(held) or request.is_recovering,
             exclude=frozenset({*self.excluded_by(record), *closed, *held}),
-            required=[] if held else request.required,
+            required=[] if held else self._required_by(record),
             tries_failed=request.tries_failed and not held,
         )
+
+    def _required_by(self, record: RunRecord) -> list[str]:
+        """A mirrored checkpoint outlives the loss of any one host."""
+        required = record.queue.required
+        left = [host for host in required if host in self.in_service]
+        is_mirrored = record.status.mirrored_step is not None
+        return left if is_mirrored and len(left) >= record.spec.nodes - 1 else required
 
     @cached_property
     def demands(self) -> list[Demand]:

@@ -12,7 +12,7 @@ from orchestrator.errors import BadInput
 from orchestrator.models.run import RunRecord, now
 from orchestrator.planning import scheduling
 from orchestrator.runs import supervisor_process
-from orchestrator.runs.occupancy import Occupancy, describe, is_in_force
+from orchestrator.runs.occupancy import THIS_MACHINE, Occupancy, describe, is_in_force
 from orchestrator.store import host_states
 from orchestrator.store.host_states import Hold
 from orchestrator.store.runs import RunStore, queue_lock, run_names
@@ -64,7 +64,8 @@ def admit(records: Sequence[RunRecord]) -> None:
 
 def _refusal(view: Occupancy, record: RunRecord, waiting_for: str) -> BadInput:
     runs = [describe(each) for each in view.holds if each.kind == "run"]
-    start = f"{runs[0]} is under way on {view.fleet_name}, and " if runs else ""
+    where = view.fleet_name or THIS_MACHINE
+    start = f"{runs[0]} is under way on {where}, and " if runs else ""
     return BadInput(
         f"{start}{record.name} would wait for {waiting_for}",
         "leave out --no-queue to wait in line, or ask for fewer --nodes",

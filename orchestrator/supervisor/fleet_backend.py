@@ -230,8 +230,7 @@ class FleetBackend:
     ) -> placement.Placement:
         usable = placement.candidates(fleet, where)
         with inspection.connected_where_possible(inspection.logins_of(usable)) as (found, silent):
-            if found:
-                service.note_silent(fleet.name, silent)
+            service.note_silent(fleet, silent, has_answer=bool(found))
             if len(found) < record.spec.nodes:
                 parallel.raise_together(silent)
             # Each later step would wait for these again.

@@ -18,6 +18,7 @@ from orchestrator.provision import (
     own_code,
     preflight,
     reservation,
+    service,
     takeover,
     uploads,
 )
@@ -77,6 +78,7 @@ class Launcher:
         except BaseException:
             branch.discard(record, hosts)
             raise
+        branch.let_go(record)
 
     def _require_usable(self, allocation: Allocation) -> None:
         """Comes before the fabric check, which takes minutes. The hosts are then the run's."""
@@ -90,6 +92,8 @@ class Launcher:
             self._check_checkpoint_folder(allocation)
         reservation.take(self._run, allocation.cluster)
         takeover.clear_way(self._dstack, self._fleet, allocation, self._record.spec.owner)
+        if not self._record.has_started:
+            service.require_agents(self._dstack, self._fleet, allocation.cluster.hosts)
 
     def _check_checkpoint_folder(self, allocation: Allocation) -> None:
         record, fleet, cluster = self._record, self._fleet, allocation.cluster

@@ -52,6 +52,8 @@ class LocalBackend:
         chosen = (
             branch.seed(record, here) if record.spec.origin and not record.has_started else None
         )
+        if chosen:
+            branch.let_go(record)
         if restart or record.cluster.id is None or not is_alive(record.cluster.ray_daemon):
             self.release()
             local_ray.start(self._run)

@@ -40,8 +40,12 @@ class Releaser:
             if state is None:
                 return not _may_still_appear(record)
             # The next run relieves this one once it has the cluster, and may fail before that.
-            is_wanted = Occupancy(fleet.name).is_slot_taken(record)
-            if is_wanted or self._has_other_jobs(dstack, fleet, state, record):
+            view = Occupancy(fleet.name)
+            if any(
+                each.cluster.id == state.id and each.held_hosts for each in _others(view, record)
+            ):
+                return True
+            if view.is_slot_taken(record) or self._has_other_jobs(dstack, fleet, state, record):
                 return False
             is_unsound = self._unanswered > 0 or not record.has_started
             dstack_runs.stop(dstack, [state.name], abort=is_unsound)
@@ -64,6 +68,10 @@ class Releaser:
             return False
         self._unanswered = 0
         return bool(set(running) - {attempt.job_id for attempt in record.status.history})
+
+
+def _others(view: Occupancy, record: RunRecord) -> list[RunRecord]:
+    return [each for each in view.records.values() if each.name != record.name]
 
 
 def _may_still_appear(record: RunRecord) -> bool:

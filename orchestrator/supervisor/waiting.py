@@ -1,9 +1,12 @@
 """A supervisor's dealings with the queue."""
 
+import contextlib
 import importlib
 import logging
 
 from orchestrator.errors import ClusterctlError, Unreachable
+from orchestrator.provision import takeover
+from orchestrator.provision.branch import ParentUnreachable
 from orchestrator.provision.host_check import UnfitHosts
 from orchestrator.provision.reservation import HostsTaken
 from orchestrator.provision.takeover import HostsBusy
@@ -29,6 +32,9 @@ def wait_for_turn(run: RunStore) -> None:
             return
         if wait.elapsed - looked > _LOOK_SECONDS:
             looked = wait.elapsed
+            if fleet:
+                with contextlib.suppress(ClusterctlError):
+                    takeover.forget_dead_ray_clusters(fleet)
             queue.advance(fleet)
 
 
@@ -43,6 +49,8 @@ def note_refusal(run: RunStore, error: ClusterctlError) -> None:
     record = run.read()
     fleet, is_unattended = str(record.spec.fleet), record.has_waited and not record.has_started
     is_of_hosts = isinstance(error, Unreachable | UnfitHosts | HostsTaken)
+    if isinstance(error, ParentUnreachable):
+        return
     if isinstance(error, HostsBusy):
         queue.hold_busy(fleet, error.hosts, error.what, error.slot.number if error.slot else None)
     elif is_unattended and is_of_hosts and not Occupancy(fleet).lost_by(record):

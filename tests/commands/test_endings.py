@@ -51,6 +51,7 @@ def test_a_local_run_has_not_ended_if_its_supervisor_died_before_a_duty(duty):
 
 def test_nobody_waits_for_the_idle_time_of_a_fleet(supervisor):
     trained = {"ended": now(), "history": [Attempt(job_id="a", command=[], hosts=[], log_offset=0)]}
+    trained["cluster_id"] = "its task"
     run = new_run("a", fleet="f", released=False, supervisor=identify(supervisor.pid), **trained)
     assert follow.has_ended(run.read())
 

@@ -6,7 +6,14 @@ from types import SimpleNamespace
 from orchestrator.clients.dstack.api import Instance
 from orchestrator.commands import fleet
 from orchestrator.hosts.inventory import HostSpec
-from orchestrator.provision import downloads, dstack_server, host_check, inspection
+from orchestrator.provision import (
+    agents,
+    downloads,
+    dstack_server,
+    host_check,
+    inspection,
+    ownership,
+)
 from orchestrator.store.fleets import save_fleet
 from orchestrator.util import polling
 from tests.builders import fleet_of
@@ -49,6 +56,9 @@ def test_the_fleet_is_applied_only_once_the_old_one_is_gone(monkeypatch):
     monkeypatch.setattr(inspection, "connected", contextlib.nullcontext)
     monkeypatch.setattr(inspection, "survey", lambda *_: (earlier.hosts, {}))
     monkeypatch.setattr(inspection, "is_shared", lambda *_: False)
+    monkeypatch.setattr(ownership, "read_mark", lambda _: None)
+    monkeypatch.setattr(ownership, "write_marks", lambda *_: None)
+    monkeypatch.setattr(agents, "repair", lambda _: [])
     monkeypatch.setattr(host_check, "examine", lambda *_: {})
     monkeypatch.setattr(downloads, "ready_for_dstack", lambda *_, **__: None)
     request = fleet.FleetRequest(fleet.read_inventory(["gpu-1"], None, HostSpec("")))

@@ -42,7 +42,7 @@ def test_grants_are_whole_disjoint_and_in_order(waiting, held, failed):
             assert (len(own), needed <= own <= usable) == (demand.nodes, True)
             free -= own
         elif len(set(HOSTS) - failed - demand.exclude) >= demand.nodes and not needed & failed:
-            free -= needed if len(needed) == demand.nodes else usable
+            free -= needed | set(sorted(usable - needed)[: demand.nodes - len(needed)])
 
 
 def test_a_run_gets_the_hosts_of_its_owners_idle_cluster():

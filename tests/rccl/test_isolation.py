@@ -13,7 +13,9 @@ def test_one_bad_host_is_found_in_two_rounds(count):
         assert (outcome.blamed, outcome.rounds) == (outcome.bad, 2)
 
 
-@pytest.mark.parametrize("trials", [150, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "trials", [150, pytest.param(10_000, marks=[pytest.mark.slow, pytest.mark.thorough])]
+)
 def test_up_to_a_tenth_bad_are_found_in_four_rounds_and_no_healthy_host_is_blamed(trials):
     for seed in range(trials):
         outcome = trial(seed, most_bad_share=0.1)

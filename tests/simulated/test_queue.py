@@ -2,48 +2,16 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 
 import clusterctl
 from orchestrator.store.home import home
-from tests.fake.world import open_world
-from tests.lab.cluster import write_scripted_inputs
 from tests.simulated.conftest import JOB, finished, job, story, trainers
+from tests.simulated.team import LR, hosts, started, status, submit
+from tests.simulated.team import world as world
 
-LR = "actor_rollout_ref.actor.optim.lr"
 FIRST, SECOND = ["gpu-1", "gpu-2"], ["gpu-3", "gpu-4"]
-
-
-@pytest.fixture
-def world(tmp_path, monkeypatch):
-    """Five hosts, on which every trainer waits before step 5."""
-    write_scripted_inputs(Path.cwd())
-    monkeypatch.setenv("LOGNAME", "ada")
-    with open_world(tmp_path / "world", monkeypatch, hosts=5) as world:
-        world.clock.tick, world.script.pause_at = 2, 5
-        world.clusterctl("fleet", "up", *world.hosts)
-        yield world
-
-
-def submit(world, name, *words, nodes=2):
-    asked = job("--detach", "--json", "--skip-check", f"--nodes={nodes}", *words, name=name)
-    return world.clusterctl(*asked).json
-
-
-def status(world, name):
-    return world.clusterctl("status", name, "--json").json
-
-
-def hosts(world):
-    return {
-        each["name"]: each for each in world.clusterctl("fleet", "status", "--json").json["hosts"]
-    }
-
-
-def started(world):
-    return [each.run_name for each in trainers(world)]
 
 
 def test_a_sweep_trains_two_at_once_and_the_third_in_the_first_ones_containers(world):

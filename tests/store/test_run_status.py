@@ -29,7 +29,7 @@ def test_an_ended_run_stays_as_it_ended(names):
 
 
 def test_a_clean_up_that_ends_after_a_resume_leaves_its_duties_open():
-    status = RunStatus(state="failed")
+    status = RunStatus(state="failed", released=False)
     status.reopen(3)
     status.mark_notified()
     status.mark_released()
@@ -40,5 +40,5 @@ def test_no_two_parts_of_a_record_share_a_key_in_its_file():
     record = new_run("a").read()
     parts = (record.spec, record.status, record.progress, record.cluster)
     stored = RunFile.of(record).model_dump()
-    own = {"version", "name", "created", "policy", "job"}
+    own = {"version", "name", "created", "policy", "queue", "job"}
     assert len(stored.keys() - own) + len(stored["job"]) == sum(len(dict(part)) for part in parts)

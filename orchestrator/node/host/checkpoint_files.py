@@ -146,6 +146,15 @@ def claim(run_folder: str, subfolder: str, owner: str) -> str:
     return str(next(each for each in (folder, *folder.parents) if os.path.ismount(each)))
 
 
+def reserve(run_folder: str, folder: str | None, runs: list[str]) -> None:
+    """A checkpoint that a link points at is not pruned. With no folder, removes the links."""
+    for link in (Path(run_folder, f"{OWN_PREFIX}-for-{run}") for run in runs):
+        link.unlink(missing_ok=True)
+        if folder and link.parent.is_dir():
+            with contextlib.suppress(FileExistsError):  # by another host, on a shared disk
+                link.symlink_to(folder)
+
+
 def read_file(run_folder: str, name: str) -> str:
     return base64.b64encode(inside(run_folder, name).read_bytes()).decode()
 
