@@ -59,7 +59,7 @@ lab: $(INSTALLED) docker
 	$(BIN)/python -m tests.lab --hosts $(HOSTS) --gpus $(GPUS)
 
 bench: $(INSTALLED)
-	for each in start_up planning inspection first_step; do $(BIN)/python -m benchmarks.$$each || exit; done
+	for each in start_up planning scheduling inspection first_step team; do $(BIN)/python -m benchmarks.$$each || exit; done
 
 picture: $(INSTALLED)
 	$(BIN)/python -m tests.picture

@@ -3,7 +3,15 @@
 from orchestrator import __version__
 from orchestrator.api.comparisons import compare
 from orchestrator.api.fabric import check_history, plan_check, rccl_check
-from orchestrator.api.fleet import doctor, fleet_down, fleet_status, fleet_up, plan_fleet
+from orchestrator.api.fleet import (
+    connect,
+    disconnect,
+    doctor,
+    fleet_down,
+    fleet_status,
+    fleet_up,
+    plan_fleet,
+)
 from orchestrator.api.housekeeping import rm, usage
 from orchestrator.api.lint import lint
 from orchestrator.api.logs import diagnose, read_metrics
@@ -24,7 +32,9 @@ __all__ = [
     "__version__",
     "check_history",
     "compare",
+    "connect",
     "diagnose",
+    "disconnect",
     "doctor",
     "fleet_down",
     "fleet_status",

@@ -33,6 +33,7 @@ LONGEST_FIRST = (
     "test_recovery.py",
     "test_training.py",
     "test_team.py",
+    "test_controller.py",
     "test_containers.py",
     "test_recipes.py",
     "test_isolation.py",

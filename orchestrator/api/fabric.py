@@ -1,5 +1,6 @@
 """The fabric check: on a fleet, on a saved log, and its history."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import PositiveInt
@@ -9,12 +10,14 @@ from orchestrator.api import arguments
 from orchestrator.api.arguments import PlacementOptions, adopting, checked
 from orchestrator.api.logs import open_log
 from orchestrator.commands import rccl_check as command
+from orchestrator.controller import session, transfer
 from orchestrator.errors import BadInput, refuse_together
 from orchestrator.planning import check_task, placement
 from orchestrator.planning.check_task import CheckOptions
 from orchestrator.provision.preflight import FabricCheckFailed
 from orchestrator.rccl.report import CheckReport
 from orchestrator.store.checks import CheckRecord, recent_checks
+from orchestrator.store.controller import load_link
 from orchestrator.store.fleets import require_fleet
 from orchestrator.store.generated import sealed
 from orchestrator.util.text import decode
@@ -44,7 +47,10 @@ def rccl_check(**options: Unpack[RcclCheckOptions]) -> CheckReport:
     if (file := options.get("from_log")) is not None:
         report = _judge_log(file, settings, options)
     else:
-        report = command.check_fleet(where, settings, options.get("force", False))
+        link, force = load_link(), options.get("force", False)
+        report = transfer.generating(link, command.check_fleet, where, settings, force)
+        if link and report.log_file:
+            report = replace(report, log_file=link.shown(report.log_file))
     if html:
         from orchestrator.reports.fabric import check_page
 
@@ -64,7 +70,15 @@ def plan_check(**options: Unpack[RcclCheckOptions]) -> dict[str, str]:
 @checked
 def check_history(fleet: str | None = None) -> list[CheckRecord]:
     """Newest first."""
-    return recent_checks(fleet or require_fleet(None).name)
+    link = load_link()
+    found = session.call(link, _history, fleet)
+    for check, log_file in found:
+        check.log_elsewhere = link.shown(log_file) if link else None
+    return [check for check, _ in found]
+
+
+def _history(fleet: str | None) -> list[tuple[CheckRecord, Path]]:
+    return [(each, each.log_file) for each in recent_checks(fleet or require_fleet(None).name)]
 
 
 def _settings(options: RcclCheckOptions) -> CheckOptions:

@@ -8,10 +8,12 @@ from typing_extensions import Unpack
 
 from orchestrator.api import arguments
 from orchestrator.api.arguments import PlacementOptions, PolicyOptions, checked
+from orchestrator.controller import session
 from orchestrator.errors import refuse_together
 from orchestrator.models.framework import Memory
 from orchestrator.models.recipe import load_recipe
-from orchestrator.models.run import FabricCheckOptions, Policy
+from orchestrator.models.run import FabricCheckOptions, Policy, RunRecord
+from orchestrator.planning import branch
 from orchestrator.planning import plan as plans
 from orchestrator.planning.plan import Submission
 from orchestrator.planning.sweep import plan_each
@@ -82,6 +84,10 @@ def _public(planned: plans.Plan) -> Plan:
     )
 
 
+def _record_of(name: str) -> RunRecord:
+    return session.call(session.link_for(name), branch.stored_record, name)
+
+
 def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOptions) -> Submission:
     if options.get("local"):
         for_fleets = {f"--{key}": options.get(key) for key in ("fleet", "gpu", "exclude", "image")}
@@ -109,6 +115,7 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
         local=options.get("local", False),
         force=options.get("force", False),
         origin=arguments.location(options.get("from_")),
+        record_of=_record_of,
         priority=options.get("priority") or 0,
         may_wait=not options.get("no_queue"),
     )

@@ -10,8 +10,10 @@ from orchestrator.api import arguments
 from orchestrator.api.arguments import PlacementOptions, adopting, checked
 from orchestrator.commands import ray as command
 from orchestrator.commands.ray import RayStatus
+from orchestrator.controller import session, transfer
 from orchestrator.models.recipe import load_recipe
 from orchestrator.planning import training_task
+from orchestrator.store.controller import load_link
 from orchestrator.store.fleets import require_fleet
 from orchestrator.store.generated import sealed
 
@@ -29,13 +31,15 @@ class RayOptions(PlacementOptions, total=False):
 @adopting
 def ray_up(recipe: str | Path = "ppo-gsm8k", **options: Unpack[RayOptions]) -> RayStatus:
     """Starts Ray on the fleet, with the recipe's image and variables."""
-    return command.up(
+    return transfer.generating(
+        load_link(),
+        command.up,
         arguments.placement(options, options.get("checkpoint_dir")),
         load_recipe(str(arguments.location(recipe))),
         options.get("image"),
-        options.get("secret") or [],
-        force=options.get("force", False),
-        skip_check=options.get("skip_check", False),
+        training_task.secrets_from_shell(options.get("secret") or []),
+        options.get("force", False),
+        options.get("skip_check", False),
     )
 
 
@@ -51,17 +55,23 @@ def plan_ray(recipe: str | Path = "ppo-gsm8k", **options: Unpack[RayOptions]) ->
 
 @adopting
 def ray_status(fleet: str | None = None) -> RayStatus:
-    return command.status(require_fleet(fleet))
+    return session.on_fleet(fleet, command.status)
 
 
 @adopting
 def ray_down(fleet: str | None = None, *, force: bool = False) -> RayStatus:
-    command.down(require_fleet(fleet), force)
+    session.on_fleet(fleet, command.down, force)
     return RayStatus("down")
 
 
 @contextlib.contextmanager
 def ray_env(fleet: str | None = None) -> Iterator[Mapping[str, str]]:
     """RAY_ADDRESS and the token, for as long as the dashboard is forwarded to this machine."""
+    with transfer.forwarded(load_link(), _env, fleet) as env:
+        yield env
+
+
+@contextlib.contextmanager
+def _env(fleet: str | None) -> Iterator[Mapping[str, str]]:
     with command.opened(require_fleet(fleet)) as jobs:
         yield jobs.env

@@ -45,9 +45,9 @@ def _findings(target: str | None) -> "list[Diagnosis]":
         path = Path(target)
         if target == "-" or (path.exists() and not path.is_dir()):
             return logs.diagnose(target)
-        if target not in state.run_names():
+        if target not in state.run_names() and target not in (names := state.all_run_names()):
             hint = "give a log file, or a name from `clusterctl runs`"
-            if match := closest(target, state.run_names()):
+            if match := closest(target, names):
                 hint = f"did you mean {match}?"
             if path.is_dir():
                 raise BadInput(f"{target} is a folder", hint)

@@ -1,6 +1,5 @@
 """`fleet` and `dstack`."""
 
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,8 @@ from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import print_dry_run, print_json, print_table
+from orchestrator.cli.ray import run_with
+from orchestrator.errors import BadInput, refuse_together
 
 if TYPE_CHECKING:
     from orchestrator.api.fleet import FleetStatus
@@ -24,6 +25,10 @@ def up(
     hosts: options.Hosts = None,
     file: options.HostFile = None,
     name: Annotated[str | None, Option("--name", help="The fleet's name.")] = None,
+    controller: Annotated[
+        str | None,
+        Option("--controller", metavar="HOST", help="Keep the fleet and its queue on this host."),
+    ] = None,
     user: options.User = None,
     port: options.Port = None,
     key: options.Key = None,
@@ -50,6 +55,7 @@ def up(
     given: api.FleetOptions = {
         "file": file,
         "name": name,
+        "controller": controller,
         "user": user,
         "port": port,
         "key": key,
@@ -96,6 +102,36 @@ def down(
             print("\n".join(f"  {command}" for command in unsaved.values()))
     else:
         print("there is no fleet")
+
+
+def connect(
+    host: Annotated[str | None, Argument(metavar="HOST", help="The team's controller.")] = None,
+    leave: Annotated[bool, Option("--leave", help="Stop using the controller.")] = False,
+    user: options.User = None,
+    port: options.Port = None,
+    key: options.Key = None,
+    jump: options.Jump = None,
+    json: options.Json = False,
+) -> None:
+    """Use a controller's fleets and runs from this machine."""
+    from orchestrator.api import fleet as api
+
+    result: dict[str, object]
+    if leave:
+        login = {"--user": user, "--port": port, "--key": key, "--jump": jump}
+        refuse_together("--leave", {"HOST": host, **login})
+        left = api.disconnect()
+        result, text = {"controller": None}, f"left {left}" if left else "there is no controller"
+    elif host is None:
+        raise BadInput("no controller was named", "clusterctl connect HOST")
+    else:
+        names = api.connect(host, user=user, port=port, key=key, jump=jump)
+        result = {"controller": host, "fleets": names}
+        text = f"connected to {host}, which keeps {', '.join(names) or 'no fleet yet'}"
+    if json:
+        print_json(result)
+    else:
+        print(text)
 
 
 def describe_rails(host: "Host") -> str:
@@ -159,11 +195,13 @@ def _print_fleet(status: "FleetStatus", as_json: bool) -> None:
                 "checkpoints_shared": fleet.checkpoints_shared,
                 "hosts": [host_json(host, fleet.env) | uses[host.name] for host in fleet.hosts],
                 "queued": status.queued,
+                "controller": status.controller,
             }
         )
         return
     kind = "the embedded dstack server" if fleet.server.embedded else "the dstack server"
-    print(f"{fleet.name}, on {kind} at {fleet.server.url}")
+    where = f" of the controller {status.controller}" if status.controller else ""
+    print(f"{fleet.name}, on {kind} at {fleet.server.url}{where}")
     more = ["RUN", "OWNER"] if status.holders else []
     rows = []
     for host in fleet.hosts:
@@ -188,4 +226,6 @@ def dstack(
 
     beside_python = Path(sys.executable).with_name("dstack")
     program = str(beside_python) if beside_python.exists() else "dstack"
-    os.execvpe(program, [program, *(arguments or [])], {**os.environ, **dstack_env(fleet_name)})
+    with dstack_env(fleet_name) as env:
+        status = run_with(env, [program, *(arguments or [])])
+    raise typer.Exit(status)

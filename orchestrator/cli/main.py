@@ -33,7 +33,7 @@ from orchestrator.cli.output import ProgressHandler, print_json, print_problems
 from orchestrator.errors import BadInput, ClusterctlError
 
 _SECTIONS = {
-    "Hosts": ("fleet", "doctor", "rccl-check", "usage", "ray", "dstack"),
+    "Hosts": ("fleet", "connect", "doctor", "rccl-check", "usage", "ray", "dstack"),
     "Training": ("submit", "recipes", "runs", "status", "logs", "stop", "resume", "rm"),
     "Results": ("export", "download", "samples", "metrics", "report", "checkpoints", "ui"),
     "Troubleshooting": ("diagnose", "stacks", "shell", "lint"),
@@ -57,9 +57,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _CHANGES_NOTHING = {"--dry-run", "--help", "-h"}
+_USUALLY_REMOTE = {"runs", "status", "logs", "stop", "checkpoints", "samples", "stacks", "usage"}
 _PASSES_WORDS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
 app.command()(doctor.doctor)
+app.command()(fleet.connect)
 app.command("rccl-check")(rccl_check.rccl_check)
 for _command in (
     submit.submit,
@@ -100,8 +102,10 @@ def _root(
     if context.invoked_subcommand is None:
         print(context.get_help())
     elif not _CHANGES_NOTHING & set(context.obj):
-        from orchestrator.api.state import adopt_orphans
+        from orchestrator.api.state import adopt_orphans, open_early
 
+        if context.invoked_subcommand in _USUALLY_REMOTE:
+            open_early()
         adopt_orphans()
 
 

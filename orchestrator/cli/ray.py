@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -98,11 +99,15 @@ def shell(
     from orchestrator.api import ray
 
     with ray.ray_env(fleet) as env:
-        argv = command or [os.environ.get("SHELL", "/bin/sh")]
-        with subprocess.Popen(argv, env={**os.environ, **env}) as child:
-            # Ctrl-C is meant for the command, which still needs the tunnel.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-    raise typer.Exit(child.returncode)
+        status = run_with(env, command or [os.environ.get("SHELL", "/bin/sh")])
+    raise typer.Exit(status)
+
+
+def run_with(env: Mapping[str, str], argv: list[str]) -> int:
+    with subprocess.Popen(argv, env={**os.environ, **env}) as child:
+        # Ctrl-C is meant for the command, which still needs the tunnel.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return child.returncode
 
 
 def _print_status(found: "RayStatus", as_json: bool) -> None:

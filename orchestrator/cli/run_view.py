@@ -133,7 +133,7 @@ def print_run(
         print(f"  {paint('warning:', 'yellow')} {each.kind} at step {each.step}: {each.message}")
     for host, use in gpus.items():
         print(f"  {host}: {_gpus(use)}")
-    if run.log_file.exists() and run.log_file.stat().st_size:
+    if run.has_log():
         print(f"  log: {run.log_file}")
         if has_failed and not found:
             print(f"  the log ends:{last_lines(''.join(run.log_pieces(only_the_end=True)))}")

@@ -167,6 +167,6 @@ def ui(
             else:
                 log.info("the page asks for a token: clusterctl ui --ray --token")
             webbrowser.open(url)
-        if ray and record.spec.fleet:
+        if record.spec.fleet and (ray or run.is_remote):
             log.info("forwarding until Ctrl-C")
             signal.pause()

@@ -1,6 +1,7 @@
 """Local processes that clusterctl starts, always known by their id, and the ports that they use."""
 
 import contextlib
+import functools
 import os
 import socket
 import subprocess
@@ -48,12 +49,18 @@ def _start_time(pid: int) -> float:
     return float(psutil.Process(pid).create_time() - psutil.boot_time())
 
 
+@functools.cache
+def _boot_id() -> str | None:
+    file = Path("/proc/sys/kernel/random/boot_id")
+    return file.read_text().strip() if file.exists() else None
+
+
 def identify(pid: int) -> ProcessId:
-    return ProcessId(pid=pid, started=_start_time(pid))
+    return ProcessId(pid=pid, started=_start_time(pid), boot=_boot_id())
 
 
 def is_alive(process: ProcessId | None) -> bool:
-    if process is None:
+    if process is None or process.boot not in (None, _boot_id()):
         return False
     try:
         same = abs(_start_time(process.pid) - process.started) < 1.5

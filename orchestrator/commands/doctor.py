@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.clients.ssh.connection import Connections
+from orchestrator.commands.fleet import require_hosts
 from orchestrator.errors import ClusterctlError
 from orchestrator.hosts import checks
 from orchestrator.hosts.checks import Findings
@@ -35,6 +36,7 @@ def of_sysroot(folder: Path) -> Examination:
 
 
 def of_new_hosts(inventory: Inventory) -> Examination:
+    require_hosts(inventory)
     logins = inspection.resolve_logins(inventory.hosts)
     with inspection.connected_where_possible(logins) as (connections, failures):
         hosts, unread = inspection.survey(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.commands.export import require_disk
+from orchestrator.commands.run_access import RunAccess
 from orchestrator.errors import BadInput
 from orchestrator.models.cluster import digest
 from orchestrator.models.run import Origin, RunRecord
@@ -18,7 +19,6 @@ from orchestrator.runs import machines, stored_checkpoints
 from orchestrator.runs.machines import HERE, Machines
 from orchestrator.runs.stored_checkpoints import StepChoice
 from orchestrator.store.home import refusing_damage
-from orchestrator.store.runs import RunStore
 from orchestrator.util import parallel
 from orchestrator.util.files import replace_file
 
@@ -35,8 +35,8 @@ class Downloaded:
     checkpoint: Path | None
 
 
-def download(run: RunStore, folder: Path, *, checkpoint: bool, step: StepChoice) -> Downloaded:
-    record = run.read()
+def download(run: RunAccess, folder: Path, *, checkpoint: bool, step: StepChoice) -> Downloaded:
+    record = run.record()
     if not record.has_started:
         raise BadInput(f"{run.name} has not started, so it has written nothing", "clusterctl logs")
     if record.outputs_dir is None and not checkpoint:
@@ -45,7 +45,7 @@ def download(run: RunStore, folder: Path, *, checkpoint: bool, step: StepChoice)
             f"clusterctl download {run.name} --checkpoint, or clusterctl export {run.name}",
         )
     saved, size = None, 0
-    with machines.of_run(record) as hosts:
+    with run.machines() as hosts:
         if checkpoint:
             saved, size = _checkpoint(run, hosts, folder, step)
         if record.outputs_dir:
@@ -85,8 +85,10 @@ def _claim(folder: Path, paths: set[str], record: RunRecord) -> None:
     replace_file(mark, json.dumps(sorted(own | paths)).encode())
 
 
-def _checkpoint(run: RunStore, hosts: Machines, folder: Path, step: StepChoice) -> tuple[Path, int]:
-    record = run.read()
+def _checkpoint(
+    run: RunAccess, hosts: Machines, folder: Path, step: StepChoice
+) -> tuple[Path, int]:
+    record = run.record()
     held = stored_checkpoints.holdings_on(hosts, record)
     chosen = stored_checkpoints.choose(held, record, step)
     files = stored_checkpoints.files_of(held, chosen, record)
@@ -102,6 +104,5 @@ def _checkpoint(run: RunStore, hosts: Machines, folder: Path, step: StepChoice) 
     require_disk(HERE, str(folder), size - run_folder.contents(draft).size, _HINT)
     stored_checkpoints.gather(hosts, record.spec.checkpoint_dir, files, HERE, draft)
     run_folder.publish(str(target), list(files), {ORIGIN_FILE: origin})
-    with run.editing() as stored:
-        stored.status.note_saved(chosen.step)
+    run.note_saved(chosen.step)
     return target, size

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from orchestrator.commands import metrics
+from orchestrator.commands.run_access import RunAccess
 from orchestrator.errors import BadInput, Failed, choices_hint
 from orchestrator.frameworks import framework
 from orchestrator.models.cluster import digest
@@ -20,9 +20,6 @@ from orchestrator.reports.model_card import base_model_of, model_card
 from orchestrator.runs import in_image, machines, stored_checkpoints
 from orchestrator.runs.machines import HERE, Machine, Machines
 from orchestrator.runs.stored_checkpoints import StepChoice, StoredFile, StoredFiles, size_of
-from orchestrator.store import run_hosts
-from orchestrator.store.home import locked
-from orchestrator.store.runs import RunStore
 from orchestrator.util import parallel
 from orchestrator.util.text import format_bytes
 
@@ -40,17 +37,17 @@ class Exported:
     bytes: int
 
 
-def export(run: RunStore, step: StepChoice, output: str | None, *, merge: bool) -> Exported:
-    record = run.read()
+def export(run: RunAccess, step: StepChoice, output: str | None, *, merge: bool) -> Exported:
+    record = run.record()
     if framework(record.spec.framework).merger is None:
         raise BadInput(
             f"clusterctl does not know the checkpoints of {record.spec.framework}",
             f"clusterctl download {record.name} fetches what the run has written",
         )
-    host, path = _destination(output, record)
+    host, path = _destination(output, run, record)
     with (
-        locked(run.folder / "export", f"another export of {run.name}"),
-        machines.of_run(record, also=[host] if host and host != _ANY_HOST else []) as hosts,
+        run.exporting(),
+        run.machines(also=[host] if host and host != _ANY_HOST else []) as hosts,
     ):
         number, merger, files = _plan(hosts, record, step)
         if merge and not merger.is_adapter:
@@ -62,20 +59,21 @@ def export(run: RunStore, step: StepChoice, output: str | None, *, merge: bool) 
             raise BadInput(f"{path} exists on {target.name}", "name another with --output")
         job = _Job(record, number, merger, files, worker, merge=merge)
         job.require_room(target, path)
-        made = job.make(hosts)
+        made = job.make(hosts, run.cache_dir())
         machines.copy(worker, job.result, made, target, run_folder.draft_of(path))
         is_adapter = merger.is_adapter and not merge
-        card = model_card(record, number, metrics.steps_of_run(run), is_adapter=is_adapter)
+        card = model_card(record, number, run.steps(), is_adapter=is_adapter)
         target.disk().call(run_folder.publish, path, list(made), {"README.md": card})
         job.clean_up()
     if target is HERE:
-        with run.editing() as stored:
-            stored.status.note_saved(number)
+        run.note_saved(number)
     shown = path if target is HERE else f"{target.name}:{path}"
     return Exported(record.name, number, shown, sum(made.values()))
 
 
-def _destination(output: str | None, record: RunRecord) -> tuple[str | None, str | None]:
+def _destination(
+    output: str | None, run: RunAccess, record: RunRecord
+) -> tuple[str | None, str | None]:
     if output == "":
         raise BadInput("--output is empty", "is a shell variable unset? Leave it out, or fill it")
     on_host = re.fullmatch(r"([^/]+):(/.*)", output or "", re.DOTALL)
@@ -83,7 +81,7 @@ def _destination(output: str | None, record: RunRecord) -> tuple[str | None, str
         return None, output and str(Path(output).expanduser().resolve())
     if record.spec.is_local:
         raise BadInput(f"{record.name} ran on this machine, and has no hosts", "--output ./model")
-    known = list(run_hosts.known_hosts_of(record))
+    known = run.host_names()
     if on_host[1] not in (_ANY_HOST, *known):
         raise BadInput(f"the fleet has no host {on_host[1]}", choices_hint(on_host[1], known))
     if not Path(on_host[2]).name:
@@ -175,7 +173,7 @@ class _Job:
                 "export once what uses it has ended",
             )
 
-    def make(self, hosts: Machines) -> dict[str, int]:
+    def make(self, hosts: Machines, cache_dir: str | None) -> dict[str, int]:
         """The sizes of the result's files. An earlier export may have got this far."""
         if made := self._sizes(self.result):
             return made
@@ -186,7 +184,7 @@ class _Job:
         if worker.connection:
             references = [*record.cluster.image_digests, str(spec.image)]
             image = images.require_on({worker.name: worker.connection}, references)
-            folders += filter(None, [run_hosts.cache_dir_of(record)])
+            folders += filter(None, [cache_dir])
         function = convert.convert_and_merge if self._merge else convert.convert
         with in_image.container(worker, image, self._root, folders) as container:
             plan, python_path = asdict(self._merger), list(spec.launch.python_path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.clients.ssh.connection import Connections
-from orchestrator.commands import take_down
+from orchestrator.commands import take_down, take_over
 from orchestrator.errors import BadInput
 from orchestrator.hosts import network
 from orchestrator.hosts.inventory import (
@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from orchestrator.clients.dstack.api import Dstack, TaskState
 
 log = logging.getLogger(__name__)
+BY_FORCE = "--force takes the hosts over, and ends what clusterctl runs there"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class FleetRequest:
     force: bool = False
     # Lets faults of the fabric through.
     skip_check: bool = False
+    # For a controller, whose ~/.ssh/config and shell are not the user's.
+    logins: Mapping[str, Login] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def read_inventory(hosts: Sequence[str], file: Path | None, defaults: HostSpec) -> Inventory:
@@ -76,16 +80,20 @@ def read_inventory(hosts: Sequence[str], file: Path | None, defaults: HostSpec) 
             raise BadInput(f"{word} is a file, not a host", f"-f {word}")
     named = [parse_host(name) for word in hosts for name in expand_hosts(word)]
     specs = [spec.with_defaults(defaults) for spec in (*inventory.hosts, *named)]
-    if not specs:
-        raise BadInput("no host was named", "name hosts, or a file of them with -f")
     return replace(inventory, hosts=specs)
+
+
+def require_hosts(inventory: Inventory) -> None:
+    if not inventory.hosts:
+        raise BadInput("no host was named", "name hosts, or a file of them with -f")
 
 
 def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | None]:
     """With no name given, hosts that are in a fleet already mean that fleet."""
+    require_hosts(request.inventory)
     for correction in request.inventory.corrections:
         log.info("note: %s: %s", request.source_file, correction)
-    logins = inspection.resolve_logins(request.inventory.hosts)
+    logins = dict(request.logins) or inspection.resolve_logins(request.inventory.hosts)
     known = {fleet.name: fleet for fleet in fleets.all_fleets()}
     hostnames = {login.hostname for login in logins.values()}
     owners = [
@@ -147,9 +155,11 @@ def up(request: FleetRequest) -> Fleet:
     env = dict(request.env) or (earlier.env if earlier else {})
 
     with inspection.connected(logins) as connections:
+        foreign = _foreign(connections)
         if not request.force:
-            _refuse_foreign(connections, "--force takes the hosts over, whatever runs there")
-        hosts, unread = inspection.survey(connections, cache_dir, checkpoint_dir)
+            ownership.refuse(foreign, BY_FORCE)
+        theirs = [mark.fleet for mark in foreign.values()]
+        hosts, unread = inspection.survey(connections, cache_dir, checkpoint_dir, taken_over=theirs)
         parallel.raise_together(unread)
         host_check.require_usable(
             host_check.examine(connections, hosts, env), not request.skip_check, repeat=True
@@ -165,7 +175,9 @@ def up(request: FleetRequest) -> Fleet:
             embedded=earlier.server.embedded if earlier else dstack_server.will_embed(),
         )
 
-    _require_held_hosts_kept(earlier, hosts)
+        _require_held_hosts_kept(earlier, hosts)
+        found = take_over.begin(connections, foreign, name)
+
     used = list(inspection.logins_of(hosts).values())
     text = render_fleet(name, used, [host.address for host in hosts], request.inventory.passed_on)
     with fleets.fleet_lock(name):
@@ -202,12 +214,12 @@ def up(request: FleetRequest) -> Fleet:
     # By address, because the same machine under another name must keep its agent.
     kept = {host.address for host in hosts}
     agents.let_go([host for host in (earlier.hosts if earlier else []) if host.address not in kept])
+    take_over.resume_runs(found, request.secrets)
     return fleet
 
 
-def _refuse_foreign(connections: Connections, by_force: str) -> None:
-    marks, _ = parallel.try_each(connections, ownership.read_mark)
-    ownership.refuse(ownership.foreign_among(marks), f"ask its owner; {by_force}")
+def _foreign(connections: Connections) -> dict[str, ownership.Mark]:
+    return ownership.foreign_among(parallel.try_each(connections, ownership.read_mark)[0])
 
 
 def _drop(dstack: "Dstack", fleet: Fleet, names: Sequence[str], inventory: Inventory) -> None:
@@ -261,7 +273,8 @@ def unsaved_runs(fleet: Fleet) -> list[RunRecord]:
 def _remove(fleet: Fleet, force: bool) -> None:
     if not force:
         with inspection.connected_where_possible(inspection.logins_of(fleet.hosts)) as (found, _):
-            _refuse_foreign(found, "--force forgets the fleet here, and leaves those hosts alone")
+            by_force = "--force forgets the fleet here, and leaves those hosts alone"
+            ownership.refuse(_foreign(found), by_force)
     runs = take_down.runs_under_way(fleet)
     if runs and not force:
         raise take_down.refusal(fleet, runs)

@@ -1,7 +1,7 @@
 """`ray up`, `ray status`, `ray shell` and `ray down`."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from orchestrator.models.recipe import Recipe
 from orchestrator.models.run import RunRecord, user_name
 from orchestrator.models.slot import Slot
 from orchestrator.planning import placement
-from orchestrator.planning.training_task import choose_image, secrets_from_shell
+from orchestrator.planning.training_task import choose_image
 from orchestrator.provision import (
     allocations,
     dstack_runs,
@@ -50,11 +50,11 @@ def up(
     where: placement.Placement,
     recipe: Recipe,
     image: str | None,
-    named_secrets: Sequence[str],
+    values: Mapping[str, str],
     force: bool,
     skip_check: bool,
 ) -> RayStatus:
-    values = secrets_from_shell(named_secrets)
+    """`values` are the secrets."""
     with free_hosts.held(where.for_recipe(recipe), "ray up", is_ray=True) as free:
         fleet, cluster = free.fleet, free.cluster
         image = choose_image(recipe, cluster, image)

@@ -11,7 +11,7 @@ from orchestrator.commands.owners import require_own
 from orchestrator.errors import BadInput, ClusterctlError, Problem, Unreachable
 from orchestrator.models.run import RunRecord
 from orchestrator.node.host import run_folder
-from orchestrator.provision import run_secrets
+from orchestrator.provision import host_records, run_secrets
 from orchestrator.runs import checkpoints, machines, supervisor_process
 from orchestrator.runs.machines import Machines
 from orchestrator.store.runs import RunStore, admission_lock, all_runs
@@ -57,6 +57,8 @@ def remove(runs: Sequence[RunStore], *, force: bool) -> int:
             _require_unneeded(runs)
             sizes = _own_sizes(hosts, record)
             _remove_from({name: hosts[name] for name in sizes}, record.spec.checkpoint_dir)
+            for connection in filter(None, (each.connection for each in hosts.values())):
+                host_records.remove(connection, record)
             freed += sum(sizes.values()) + run_folder.contents(str(run.folder)).size
             run_secrets.forget([record])
             shutil.rmtree(run.folder)

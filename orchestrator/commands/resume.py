@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.commands import follow
@@ -23,21 +23,25 @@ from orchestrator.store.runs import RunStore, admission_lock, queue_lock
 log = logging.getLogger(__name__)
 
 
-def resume(
-    run: RunStore,
-    nodes: int | None,
-    exclude: Sequence[str],
-    policy: Mapping[str, Any],
-    on_finish: str | None,
-    from_step: int | None,
-    steps: int | None,
-    request: Mapping[str, Any],
-    force: bool,
-) -> None:
-    """`request` has what the user changed of the run's `QueueRequest`."""
+@dataclass(frozen=True)
+class Changes:
+    nodes: int | None = None
+    exclude: Sequence[str] = ()
+    from_step: int | None = None
+    steps: int | None = None
+    # What the user gave of the run's `Policy`, and of its `QueueRequest`.
+    policy: Mapping[str, Any] = field(default_factory=dict)
+    request: Mapping[str, Any] = field(default_factory=dict)
+    on_finish: str | None = field(default=None, repr=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    force: bool = False
+
+
+def resume(run: RunStore, changes: Changes) -> None:
+    from_step, steps, request = changes.from_step, changes.steps, changes.request
     record = supervisor_process.current(run)
     if record.is_over or request:
-        require_own([record], force=force)
+        require_own([record], force=changes.force)
     if not record.is_over and (from_step, steps) != (None, None):
         raise BadInput(f"{run.name} is still under way", f"clusterctl stop {run.name}, first")
     if not record.is_over:
@@ -45,12 +49,12 @@ def resume(
         if "priority" in request:
             queue.set_priority(run, request["priority"])
         return
-    _require_resumable(record, nodes, steps)
-    if exclude and record.spec.fleet:
-        placement.candidates(require_fleet(record.spec.fleet), Placement(exclude=exclude))
+    _require_resumable(record, changes.nodes, steps)
+    if changes.exclude and record.spec.fleet:
+        placement.candidates(require_fleet(record.spec.fleet), Placement(exclude=changes.exclude))
     launch = record.spec.launch if steps is None else _with_steps(record, steps)
-    changes = {"exclude": [*record.spec.exclude, *exclude], "launch": launch}
-    record.spec = record.spec.model_copy(update=changes)
+    exclude = [*record.spec.exclude, *changes.exclude]
+    record.spec = record.spec.model_copy(update={"exclude": exclude, "launch": launch})
     if from_step is not None:
         record.status.rollback = Rollback(
             at_most=from_step, reason="--from-step goes back past it", by_user=True
@@ -70,7 +74,7 @@ def resume(
     record.queue = QueueRequest.model_validate(
         {"priority": record.queue.priority, "required": required, **request}
     )
-    _reopen(run, record, policy, step, on_finish)
+    _reopen(run, record, changes, step)
     if run.read().is_queued:
         queue.advance(record.spec.fleet)
     else:
@@ -118,17 +122,11 @@ def _choose(disks: checkpoints.Disks, record: RunRecord, from_step: int | None) 
     return step
 
 
-def _reopen(
-    run: RunStore,
-    wanted: RunRecord,
-    policy: Mapping[str, Any],
-    step: int | None,
-    on_finish: str | None,
-) -> None:
+def _reopen(run: RunStore, wanted: RunRecord, changes: Changes, step: int | None) -> None:
     with admission_lock():
         upgrade.take_up_old_runs(wanted.spec.fleet)
         wanted.cluster = run.read().cluster
-        run_secrets.store([wanted])
+        run_secrets.store([wanted], changes.secrets)
         with queue_lock(), run.editing() as record:
             if not record.is_over:  # another resume was first
                 return
@@ -136,13 +134,16 @@ def _reopen(
                 record.progress.total_steps = wanted.spec.launch.total_steps
             # One that was stopped while its cluster started has not given its hosts up.
             has_hosts = bool(record.held_hosts) or record.spec.is_local
-            record.spec, record.policy = wanted.spec, record.policy.model_copy(update=policy)
+            record.spec, record.policy = (
+                wanted.spec,
+                record.policy.model_copy(update=changes.policy),
+            )
             record.status.rollback, record.queue = wanted.status.rollback, wanted.queue
             record.status.reopen(step)
             if not has_hosts:
                 queue.admit([record])
-            if on_finish:
-                write_whole(run.webhook_file, on_finish)
+            if changes.on_finish:
+                write_whole(run.webhook_file, changes.on_finish)
 
 
 @contextlib.contextmanager

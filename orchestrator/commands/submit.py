@@ -4,16 +4,18 @@ import contextlib
 import importlib.util
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.commands.follow import Follower
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Source
-from orchestrator.models.run import QueueRequest, RunRecord, RunSpec
+from orchestrator.models.run import Policy, QueueRequest, RunRecord, RunSpec
 from orchestrator.planning import sources, sweep
-from orchestrator.planning.plan import Plan, Submission, planner
+from orchestrator.planning.plan import Submission, planner
+from orchestrator.planning.training_task import secrets_from_shell
 from orchestrator.provision import branch, run_secrets, upgrade
 from orchestrator.runs import checkpoints, disk_space, queue, supervisor_process
 from orchestrator.store import generated, snapshots
@@ -24,25 +26,47 @@ log = logging.getLogger(__name__)
 _MAX_COPIED_DATA_BYTES = 64 * 2**20
 
 
-def submit(submission: Submission, sweeps: Sequence[str] | None = None) -> list[Follower]:
-    """Stores all the runs or none. Supervisors do the rest, whatever becomes of this process."""
+@dataclass(frozen=True)
+class Batch:
+    """The runs of one `submit`, with all that they need of the user's shell."""
+
+    specs: dict[str, RunSpec]
+    policy: Policy
+    request: QueueRequest
+    is_sweep: bool
+    secrets: Mapping[str, str] = field(repr=False)
+    webhook: str | None = field(repr=False)
+
+
+def prepare(submission: Submission, sweeps: Sequence[str] | None) -> Batch:
+    """The part that reads and writes the user's files."""
     if submission.local:
         _require_local_modules(submission.recipe.framework)
     plan = planner(submission, is_dry_run=False)
     plans = [plan(submission)] if sweeps is None else sweep.plan_each(submission, sweeps, plan)
-    files = plans[0].files()
-    generated.refuse_edited(files, submission.force)
+    generated.write_generated(plans[0].files(), submission.force)
+    return Batch(
+        specs={each.run.name: each.spec for each in plans},
+        policy=submission.policy,
+        request=QueueRequest(priority=submission.priority, may_wait=submission.may_wait),
+        is_sweep=sweeps is not None,
+        secrets=secrets_from_shell(submission.secrets),
+        webhook=submission.on_finish,
+    )
+
+
+def submit(batch: Batch) -> list[Follower]:
+    """Stores all the runs or none. Supervisors do the rest, whatever becomes of this process."""
     with admission_lock():
         under_way = [each for each in all_runs() if not each.is_over]
-        running = [_same_run(each, under_way) for each in plans]
-        if sweeps is not None and any(running):
-            ended = _ended_beside([run.name for run in running if run])
-            running = [r or _same_ended(p, ended) for p, r in zip(plans, running, strict=True)]
-        if new := [each for each, same in zip(plans, running, strict=True) if not same]:
-            _check_names(new)
-            generated.write_generated(files, submission.force)
-            started = iter(_start(new))
-    return [Follower(same) if same else next(started) for same in running]
+        same = {name: _same_run(spec, under_way) for name, spec in batch.specs.items()}
+        if batch.is_sweep and any(same.values()):
+            ended = _ended_beside([run.name for run in same.values() if run])
+            same = {n: run or _same_ended(batch.specs[n], ended) for n, run in same.items()}
+        if new := {name: spec for name, spec in batch.specs.items() if not same[name]}:
+            _check_names(new, batch.policy)
+            started = iter(_start(replace(batch, specs=new)))
+    return [Follower(run) if run else next(started) for run in same.values()]
 
 
 def _require_local_modules(framework_name: str) -> None:
@@ -54,9 +78,9 @@ def _require_local_modules(framework_name: str) -> None:
         )
 
 
-def _same_run(plan: Plan, under_way: Sequence[RunRecord]) -> RunStore | None:
+def _same_run(spec: RunSpec, under_way: Sequence[RunRecord]) -> RunStore | None:
     """Repeating a submit, after Ctrl-C or a dropped terminal, picks the run up again."""
-    for record in (each for each in under_way if _is_same_job(each.spec, plan.spec)):
+    for record in (each for each in under_way if _is_same_job(each.spec, spec)):
         if not supervisor_process.current(RunStore(record.name)).is_over:
             log.info("%s is this same job and is still under way; following it", record.name)
             return RunStore(record.name)
@@ -74,42 +98,37 @@ def _ended_beside(names: Sequence[str]) -> list[RunRecord]:
     return [each for each in ended if each.name.rpartition("-")[0] in stems]
 
 
-def _same_ended(plan: Plan, ended: Sequence[RunRecord]) -> RunStore | None:
-    return next((RunStore(r.name) for r in ended if _is_same_job(r.spec, plan.spec)), None)
+def _same_ended(spec: RunSpec, ended: Sequence[RunRecord]) -> RunStore | None:
+    return next((RunStore(r.name) for r in ended if _is_same_job(r.spec, spec)), None)
 
 
-def _check_names(plans: Sequence[Plan]) -> None:
-    for plan in plans:
-        plan.run.check_unused()
-        if not plan.cluster:
-            checkpoints.require_unused(checkpoints.THIS_MACHINE, plan.request.checkpoint_dir)
-    if not (first := plans[0]).cluster:
-        folder, keep = Path(first.request.checkpoint_dir), first.submission.policy.keep_checkpoints
-        free = shutil.disk_usage(next(each for each in folder.parents if each.exists())).free
-        disk_space.warn_of_risks(first.launch, keep, {"this machine": free})
+def _check_names(specs: Mapping[str, RunSpec], policy: Policy) -> None:
+    for name, spec in specs.items():
+        RunStore(name).check_unused()
+        if spec.is_local:
+            checkpoints.require_unused(checkpoints.THIS_MACHINE, spec.checkpoint_dir)
+    if spec.is_local:
+        folder = next(each for each in Path(spec.checkpoint_dir).parents if each.exists())
+        free = {"this machine": shutil.disk_usage(folder).free}
+        disk_space.warn_of_risks(spec.launch, policy.keep_checkpoints, free)
 
 
-def _start(plans: Sequence[Plan]) -> list[Follower]:
-    submission = plans[0].submission
-    for plan in plans:
-        if plan.run.exists():
-            supervisor_process.dismiss(plan.run)
-    upgrade.take_up_old_runs(plans[0].spec.fleet)
-    request = QueueRequest(priority=submission.priority, may_wait=submission.may_wait)
+def _start(batch: Batch) -> list[Follower]:
+    for run in filter(RunStore.exists, map(RunStore, batch.specs)):
+        supervisor_process.dismiss(run)
     records = [
-        RunRecord(
-            name=each.run.name, spec=each.spec, policy=submission.policy, queue=request.model_copy()
-        )
-        for each in plans
+        RunRecord(name=name, spec=spec, policy=batch.policy, queue=batch.request.model_copy())
+        for name, spec in batch.specs.items()
     ]
+    upgrade.take_up_old_runs(records[0].spec.fleet)
     # Of the runs on this machine, only those of a sweep take turns.
-    takes_turns = not submission.local or submission.name_in_sweep
+    takes_turns = batch.is_sweep or not records[0].spec.is_local
     with queue_lock():
         if takes_turns:
             queue.admit(records)
-        run_secrets.store(records)
+        run_secrets.store(records, batch.secrets)
         copies: dict[str, Source] = {}
-        followers = [_store(each, submission.on_finish, copies) for each in records]
+        followers = [_store(each, batch.webhook, copies) for each in records]
     _protect_inputs(records)
     if takes_turns:
         queue.advance(records[0].spec.fleet)
@@ -123,7 +142,7 @@ def _protect_inputs(records: Sequence[RunRecord]) -> None:
         return
     spec, folder = waiting[0].spec, RunStore(waiting[0].name).folder
     for source in spec.sources.values():
-        if source.local_path and folder not in source.local_path.parents:
+        if source.local_path and not source.is_copy and folder not in source.local_path.parents:
             log.warning("%s must stay as it is until the run has started", source)
     branch.reserve(waiting)
 
@@ -143,7 +162,7 @@ def _with_snapshots(spec: RunSpec, run: RunStore, copies: dict[str, Source]) -> 
     """People go on editing their code and data. A sweep's runs share `copies`, by version."""
     kept = dict(spec.sources)
     for purpose, source in spec.sources.items():
-        if spec.is_local or purpose == "model" or source.local_path is None:
+        if spec.is_local or purpose == "model" or source.local_path is None or source.is_copy:
             continue
         files = sources.files_in(source.local_path, source.members)
         size = sum(file.stat().st_size for file in files.values())

@@ -31,6 +31,11 @@ class Source:
     # The files and folders in `local_path` that belong to it; empty for all.
     members: tuple[str, ...] = ()
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether `local_path` is a controller's copy, which nobody edits."""
+        return self.local_path is not None and self.local_path.parent.name == self.version
+
     def __str__(self) -> str:
         return "generated" if self.kind == "generated" else str(self.local_path or self.location)
 

@@ -38,6 +38,8 @@ class ProcessId(BaseModel):
     pid: int
     # With the pid, tells the process from a later one that got the same number.
     started: float
+    # After a reboot, a service's processes may well get the same numbers at the same times.
+    boot: str | None = None
 
 
 class Policy(BaseModel):
@@ -138,6 +140,11 @@ class RunSpec(BaseModel, frozen=True):
     @property
     def is_local(self) -> bool:
         return self.fleet is None
+
+    @property
+    def all_sources(self) -> list[Source]:
+        downloaded = self.origin.source if self.origin else None
+        return [*self.sources.values(), *filter(None, [downloaded])]
 
 
 class Attempt(BaseModel):
@@ -551,6 +558,13 @@ class RunRecord(BaseModel):
         if cluster_id:
             self.queue.needs_own_hosts = False
         self.cluster.id, self.status.released = cluster_id, False
+
+    def leave_machine(self) -> None:
+        """For a run that has ended. Its supervisor and its dstack server stay behind."""
+        status, cluster = self.status, self.cluster
+        status.supervisor, status.notified, status.released = None, True, True
+        cluster.id = cluster.prepared_id = cluster.metrics_url = None
+        cluster.reserved, cluster.slot = [], 1
 
     def summary(self) -> RunSummary:
         parts = (self, self.spec, self.status, self.progress, self.cluster)

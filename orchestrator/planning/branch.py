@@ -1,17 +1,19 @@
 """`submit --from`: the checkpoint that a new run starts from, and whether it can."""
 
+import contextlib
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.common.settings import changed_settings, words_by_name
 from orchestrator.models.framework import Launch, Request
-from orchestrator.models.run import Origin
+from orchestrator.models.run import Origin, RunRecord
 from orchestrator.planning import sources
 from orchestrator.store.home import load_record
-from orchestrator.store.runs import RunStore, find_run
+from orchestrator.store.runs import find_run
 
 log = logging.getLogger(__name__)
 ORIGIN_FILE = "origin.json"
@@ -20,15 +22,25 @@ _SETS_LENGTH = re.compile(
 )
 
 
-def origin_of(text: str, request: Request, launch: Launch, fleet: str | None) -> Origin:
+def stored_record(name: str) -> RunRecord:
+    return find_run(name).read()
+
+
+def origin_of(
+    text: str,
+    request: Request,
+    launch: Launch,
+    fleet: str | None,
+    record_of: Callable[[str], RunRecord],
+) -> Origin:
     """`text` is RUN, RUN:STEP, or a folder that `download --checkpoint` made."""
     name, colon, step = text.partition(":")
-    if "/" in text or (Path(text).is_dir() and text and not RunStore(name).exists()):
+    if "/" in text or (Path(text).is_dir() and text and not _is_run(name, record_of)):
         origin = _downloaded(Path(text).expanduser().resolve(), request)
     elif colon and not re.fullmatch("[0-9]{1,12}", step):
         raise BadInput(f"--from: '{step}' is not a step", f"clusterctl checkpoints {name}")
     else:
-        origin = _of_run(name, int(step) if colon else None, fleet)
+        origin = _of_run(record_of(name), int(step) if colon else None, fleet)
     trainer, gpus = framework(request.recipe.framework), request.total_gpus
     if trainer.branch_words is None or origin.framework != request.recipe.framework:
         raise BadInput(
@@ -53,9 +65,14 @@ def origin_of(text: str, request: Request, launch: Launch, fleet: str | None) ->
     return origin.model_copy(update={"first_words": words})
 
 
-def _of_run(name: str, step: int | None, fleet: str | None) -> Origin:
-    record = find_run(name).read()
-    saved = record.status.checkpoint_step
+def _is_run(name: str, record_of: Callable[[str], RunRecord]) -> bool:
+    with contextlib.suppress(BadInput):
+        return bool(record_of(name))
+    return False
+
+
+def _of_run(record: RunRecord, step: int | None, fleet: str | None) -> Origin:
+    name, saved = record.name, record.status.checkpoint_step
     if saved is None or (step or 0) > max(saved, record.progress.step or 0):
         which = "" if step is None else f" of step {step}"
         raise BadInput(f"{name} has no checkpoint{which}", f"clusterctl checkpoints {name}")

@@ -15,7 +15,7 @@ from orchestrator.models.validation import host_path
 from orchestrator.node.variables import fabric_env
 from orchestrator.planning import check_history
 from orchestrator.store import host_states
-from orchestrator.store.fleets import find_fleet, require_fleet
+from orchestrator.store.fleets import fleet_to_plan_for, require_fleet, required
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def in_fleet_order(fleet: Fleet, hosts: Sequence[Host]) -> list[Host]:
 
 
 def place(placement: Placement) -> tuple[Fleet, ClusterSpec]:
-    fleet = require_fleet(placement.fleet)
+    fleet = required(fleet_to_plan_for(placement.fleet))
     cluster, difference = _shape(placement, fleet, Size())
     if difference:
         raise BadInput(difference, "leave out --nodes and --gpu to use the whole fleet")
@@ -84,7 +84,7 @@ def place(placement: Placement) -> tuple[Fleet, ClusterSpec]:
 
 def place_for_dry_run(placement: Placement, usual: Size | None = None) -> ClusterSpec:
     """Also plans for hosts that the user does not have yet."""
-    cluster, difference = _shape(placement, find_fleet(placement.fleet), usual or Size())
+    cluster, difference = _shape(placement, fleet_to_plan_for(placement.fleet), usual or Size())
     if difference:
         log.info("note: %s; planning for %s", difference, cluster)
     return cluster

@@ -12,7 +12,7 @@ from orchestrator.frameworks import framework
 from orchestrator.models.cluster import ClusterSpec, digest
 from orchestrator.models.framework import Framework, Launch, Request, Source
 from orchestrator.models.recipe import Checkout, Recipe
-from orchestrator.models.run import FabricCheckOptions, Origin, Policy, RunSpec
+from orchestrator.models.run import FabricCheckOptions, Origin, Policy, RunRecord, RunSpec
 from orchestrator.models.validation import (
     check_arguments,
     check_env,
@@ -50,6 +50,7 @@ class Submission:
     force: bool = False
     # What --from names.
     origin: str | None = None
+    record_of: Callable[[str], RunRecord] = branch.stored_record
     priority: int = 0
     may_wait: bool = True
     # Apart from `name`, so that a repeated sweep finds its runs whatever they were called.
@@ -196,7 +197,7 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
     origin = None
     if submission.origin is not None:
         fleet = cluster.fleet_name if cluster else None
-        origin = branch.origin_of(submission.origin, request, launch, fleet)
+        origin = branch.origin_of(submission.origin, request, launch, fleet, submission.record_of)
     _log_notes(request, launch)
     return Plan(submission, run, request, launch, cluster, image, list(values), origin)
 

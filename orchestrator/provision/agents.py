@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from orchestrator.clients.ssh.connection import Connection, Connections
 from orchestrator.errors import ClusterctlError
 from orchestrator.models.cluster import Host
-from orchestrator.provision import inspection, ownership
+from orchestrator.provision import controller_key, host_records, inspection, ownership
 from orchestrator.util import parallel
 from orchestrator.util.text import few
 
@@ -45,9 +45,11 @@ def let_go(hosts: Sequence[Host]) -> None:
                 if foreign := ownership.foreign_among(ownership.read_marks(connections)):
                     log.info("%s stays in %s", host.name, foreign[host.name])
                     return
+                parallel.on_each(connections, host_records.remove)
                 parallel.on_each(connections, ownership.remove_mark)
                 parallel.on_each(connections, lambda each: inspection.as_root(each, *command))
         except ClusterctlError as error:
             log.warning("%s; to stop dstack's agent there: sudo %s", error, " ".join(command))
 
     parallel.on_each({host.name: host for host in hosts}, stop)
+    controller_key.revoke(hosts)

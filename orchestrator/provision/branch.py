@@ -48,7 +48,7 @@ def seed(record: RunRecord, hosts: Machines) -> Checkpoint:
     if record.cluster.checkpoints_shared:
         hosts = dict(list(hosts.items())[:1])
     if source := origin.source:
-        uploads.upload({n: each.connection for n, each in hosts.items() if each.connection}, source)
+        uploads.upload(hosts, source)
         checkpoints.claim(disks, record)
         arguments = source.location, list(source.members), record.spec.checkpoint_dir
         parallel.on_each(hosts, lambda each: each.disk().call(run_folder.link, *arguments))

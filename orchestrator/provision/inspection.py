@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from orchestrator.clients.ssh.config import resolve_login
 from orchestrator.clients.ssh.connection import Connection, Connections, connect_all
@@ -59,8 +59,12 @@ def survey(
     checkpoint_dir: str,
     known: Sequence[Host] = (),
     ask_niccli: bool = False,
+    taken_over: Sequence[str] = (),
 ) -> tuple[list[Host], Failures]:
-    """Those of the hosts that are `known` keep their address. Broadcom's niccli can be slow."""
+    """Those of the hosts that are `known` keep their address. Broadcom's niccli can be slow.
+
+    The containers of the fleets that are `taken_over` count as clusterctl's own.
+    """
     log.info("inspecting %s", few(list(connections)))
     folders = {"models": cache_dir, "checkpoints": checkpoint_dir}
     addresses = {host.name: host.address for host in known}
@@ -69,7 +73,8 @@ def survey(
         connection, sent = connections[name], time.time()
         remote = Remote(connection)
         facts, state, running = remote.call(runtime.survey, folders, ask_niccli)
-        running.own_containers = own_containers(running.dstack_containers or {}, fleet_names())
+        fleets = [*fleet_names(), *taken_over]
+        running.own_containers = own_containers(running.dstack_containers or {}, fleets)
         running.clock_ahead_at_least = running.ended - time.time()
         running.clock_ahead_at_most = running.began - sent
         running.login_noise = remote.noise[:200]
@@ -142,6 +147,16 @@ def as_root(connection: Connection, *argv: str) -> str:
             f"`{' '.join(argv)}` failed: {done.stderr.strip()}", "root must be able to do it"
         )
     return done.stdout
+
+
+def write(connection: Connection, path: str, text: str) -> None:
+    """Whole or not at all."""
+    as_root(connection, "mkdir", "-p", str(PurePosixPath(path).parent))
+    part = f"{path}.part"
+    done = connection.run("sudo", "-n", "tee", part, feed=lambda stdin: stdin.write(text.encode()))
+    if done.status:
+        raise Failed(f"cannot write {path}: {done.stderr.strip()}", "check that disk")
+    as_root(connection, "mv", "-T", part, path)
 
 
 def exists(connection: Connection, path: str) -> bool:

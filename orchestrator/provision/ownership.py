@@ -9,9 +9,10 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.clients.ssh.connection import Connection, Connections
-from orchestrator.errors import BadInput, Failed, Problem
+from orchestrator.errors import BadInput, Problem
 from orchestrator.models.run import user_name
-from orchestrator.provision.inspection import as_root, exists
+from orchestrator.provision.inspection import as_root, exists, write
+from orchestrator.store import controller
 from orchestrator.store.home import identity
 from orchestrator.util import parallel
 from orchestrator.util.text import few
@@ -26,6 +27,13 @@ class Mark(BaseModel, frozen=True):
     machine: str
     # Of the CLUSTERCTL_HOME that keeps the fleet. Names of users and machines are not unique.
     home: str
+    controller: str | None = None
+
+    @property
+    def way_in(self) -> str:
+        if self.controller:
+            return f"to use that fleet: clusterctl connect {self.controller}"
+        return "ask its owner, who can share it with `fleet up --controller HOST`"
 
     def __str__(self) -> str:
         return f"the fleet {self.fleet} of {self.owner} on {self.machine}"
@@ -49,25 +57,26 @@ def read_marks(connections: Connections) -> dict[str, Mark | None]:
     return parallel.on_each(connections, read_mark)
 
 
-def refuse(foreign: Mapping[str, Mark], hint: str) -> None:
+def refuse(foreign: Mapping[str, Mark], by_force: str) -> None:
     BadInput.raise_any(
-        Problem(f"{mark} has {few([n for n, each in foreign.items() if each == mark])}", hint)
+        Problem(
+            f"{mark} has {few([name for name, each in foreign.items() if each == mark])}",
+            f"{mark.way_in}; {by_force}",
+        )
         for mark in dict.fromkeys(foreign.values())
     )
 
 
 def write_marks(connections: Connections, fleet_name: str) -> None:
-    mark = Mark(fleet=fleet_name, owner=user_name(), machine=socket.gethostname(), home=identity())
-
-    def write(host: Connection) -> None:
-        as_root(host, "mkdir", "-p", str(MARK_FILE.parent))
-        text, part = f"{mark.model_dump_json()}\n".encode(), f"{MARK_FILE}.part"
-        done = host.run("sudo", "-n", "tee", part, feed=lambda stdin: stdin.write(text))
-        if done.status:
-            raise Failed(f"cannot write {MARK_FILE}: {done.stderr.strip()}", "check that disk")
-        as_root(host, "mv", "-T", part, str(MARK_FILE))
-
-    parallel.on_each(connections, write)
+    mark = Mark(
+        fleet=fleet_name,
+        owner=user_name(),
+        machine=socket.gethostname(),
+        home=identity(),
+        controller=controller.own_name(),
+    )
+    text = f"{mark.model_dump_json()}\n"
+    parallel.on_each(connections, lambda each: write(each, str(MARK_FILE), text))
 
 
 def remove_mark(host: Connection) -> None:
@@ -77,5 +86,5 @@ def remove_mark(host: Connection) -> None:
 def require_own(connections: Connections, fleet_name: str) -> None:
     """Before a task starts. The hosts of a fleet of the first release get their marks here."""
     marks = read_marks(connections)
-    refuse(foreign_among(marks), "ask its owner; `fleet up --force` takes the hosts back")
+    refuse(foreign_among(marks), "`fleet up --force` takes the hosts back")
     write_marks({name: connections[name] for name, mark in marks.items() if not mark}, fleet_name)

@@ -5,8 +5,7 @@ be started by a process that never saw its user's shell.
 """
 
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import BadInput, ClusterctlError
@@ -44,7 +43,7 @@ def values(dstack: "Dstack", record: RunRecord) -> dict[str, str]:
     return found
 
 
-def store(records: Sequence[RunRecord]) -> None:
+def store(records: Sequence[RunRecord], from_shell: Mapping[str, str]) -> None:
     """Takes those that their owner's shell has, since a token may have expired.
 
     Raises if one is neither there nor stored.
@@ -55,7 +54,7 @@ def store(records: Sequence[RunRecord]) -> None:
     dstack = dstack_server.connect(require_fleet(needy[0].spec.fleet).server)
     for record in needy:
         is_own = record.spec.owner == user_name()
-        given = {name: value for name in record.spec.secrets if (value := os.environ.get(name))}
+        given = {name: from_shell[name] for name in record.spec.secrets if name in from_shell}
         for variable, value in given.items() if is_own else ():
             dstack.set_secret(_own_name(record, variable), value)
         if not is_own or len(given) < len(record.spec.secrets):

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.clients.ssh.connection import Connection, Connections, connect_all
-from orchestrator.clients.ssh.openssh import ssh_command
 from orchestrator.clients.ssh.remote_call import Caller, Here, Remote, script_for
 from orchestrator.errors import BadInput, Failed
 from orchestrator.models.cluster import Host
@@ -108,7 +107,7 @@ def _copy_here(
     python = [sys.executable, "-I", "-"]
     if source.connection:
         remote = ["sudo", "-n", "python3", "-"]
-        python = ssh_command(source.connection.login, known_hosts_file(), remote)
+        python = source.connection.openssh(remote, known_hosts_file())
     with tempfile.TemporaryFile() as script, tempfile.TemporaryFile() as errors:
         script.write(script_for(file_stream.send_over_ssh, [old, parts]))
         script.seek(0)

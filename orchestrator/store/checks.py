@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from orchestrator.store.home import home, load_record, readable, save_record
 
@@ -24,10 +24,12 @@ class CheckRecord(BaseModel):
     busbw: float | None = None
     reasons: list[str] = []
     bad_hosts: list[str] = []
+    # Set for one that a controller keeps.
+    log_elsewhere: Path | None = Field(default=None, exclude=True)
 
     @property
     def log_file(self) -> Path:
-        return _folder(self.fleet) / f"{self.time:%Y%m%dT%H%M%S-%f}.log"
+        return self.log_elsewhere or _folder(self.fleet) / f"{self.time:%Y%m%dT%H%M%S-%f}.log"
 
 
 def _folder(fleet_name: str) -> Path:

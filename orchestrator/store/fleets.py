@@ -2,12 +2,16 @@
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import BadInput, choices_hint
 from orchestrator.models.cluster import Fleet
 from orchestrator.models.slot import Slot
+from orchestrator.store.controller import load_link
 from orchestrator.store.home import home, load_record, locked, readable, save_record
+
+KNOWN_HOSTS = "known_hosts"
 
 
 def _fleet_file(name: str) -> Path:
@@ -15,7 +19,7 @@ def _fleet_file(name: str) -> Path:
 
 
 def known_hosts_file() -> Path:
-    return home() / "known_hosts"
+    return home() / KNOWN_HOSTS
 
 
 def fleet_names() -> list[str]:
@@ -31,24 +35,37 @@ def all_fleets() -> list[Fleet]:
     return readable(functools.partial(load_fleet, name) for name in fleet_names())
 
 
-def find_fleet(name: str | None) -> Fleet | None:
-    """With no name, the only fleet. None when there is no fleet and none was asked for."""
-    names = fleet_names()
+def choose_name(name: str | None, names: Sequence[str]) -> str | None:
+    """With no name, the only one. None when there is no fleet and none was asked for."""
     if name is None and len(names) > 1:
         raise BadInput(f"there are several fleets: {', '.join(names)}", "name one with --fleet")
-    if name is None:
-        return load_fleet(names[0]) if names else None
-    if name not in names:
+    if name is not None and name not in names:
         hint = choices_hint(name, names) if names else "clusterctl fleet up HOST..."
         raise BadInput(f"there is no fleet '{name}'", hint)
-    return load_fleet(name)
+    return name or next(iter(names), None)
 
 
-def require_fleet(name: str | None) -> Fleet:
-    fleet = find_fleet(name)
+def find_fleet(name: str | None) -> Fleet | None:
+    chosen = choose_name(name, fleet_names())
+    return load_fleet(chosen) if chosen else None
+
+
+def fleet_to_plan_for(name: str | None) -> Fleet | None:
+    """With a controller, one of its fleets as last seen."""
+    if (link := load_link()) is None:
+        return find_fleet(name)
+    known = {fleet.name: fleet for fleet in link.fleets}
+    return known.get(choose_name(name, list(known)) or "")
+
+
+def required(fleet: Fleet | None) -> Fleet:
     if fleet is None:
         raise BadInput("there is no fleet yet", "clusterctl fleet up HOST...")
     return fleet
+
+
+def require_fleet(name: str | None) -> Fleet:
+    return required(find_fleet(name))
 
 
 def save_fleet(fleet: Fleet) -> None:

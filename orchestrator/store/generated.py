@@ -21,6 +21,10 @@ def sealed(files: Mapping[str, str]) -> dict[str, str]:
     return {path: f"{text}# clusterctl-seal v1 {_checksum(text)}\n" for path, text in files.items()}
 
 
+def unsealed(text: str) -> str:
+    return _SEAL.sub("", text)
+
+
 def was_edited(path: Path) -> bool:
     if not path.is_file():
         return path.exists()

@@ -6,7 +6,7 @@ import time
 
 from orchestrator.errors import BadInput, ClusterctlError
 from orchestrator.models.run import RunRecord, now
-from orchestrator.provision import run_secrets
+from orchestrator.provision import host_records, run_secrets
 from orchestrator.runs import diagnosis, queue
 from orchestrator.store.runs import RunStore, admission_lock
 from orchestrator.supervisor import notifications
@@ -25,6 +25,7 @@ def clean_up(run: RunStore, backend: Backend) -> None:
         diagnosis.of_failed_run(run)
     if not run.read().status.notified:
         _forget_secrets(run)
+        host_records.save(run.read())
         notifications.post_result(run)
         with run.editing() as record:
             record.status.mark_notified()

@@ -58,7 +58,7 @@ class Launcher:
             measure="anew" if doubt_fabric else "if needed" if measures else "never",
         ) as allocation:
             for source in record.spec.sources.values():
-                uploads.upload(allocation.connections, source)
+                uploads.upload(_machines(allocation), source)
             if record.has_started:
                 self._report_restart(allocation.cluster)
             with self._origin(allocation):

@@ -12,7 +12,7 @@ from orchestrator.errors import ClusterctlError, Failed, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint
 from orchestrator.models.run import Attempt, RunRecord
-from orchestrator.provision import preflight
+from orchestrator.provision import host_records, preflight
 from orchestrator.runs import checkpoints, diagnosis, resume_point, stacks
 from orchestrator.store.home import write_whole
 from orchestrator.store.runs import RunStore, write_log_at
@@ -206,6 +206,7 @@ class Supervisor:
         with run.editing() as record:
             record.status.add_attempt(attempt)
             record.progress.step, record.progress.non_finite = step, {}
+        host_records.save(record)
 
     def _provision(self, record: RunRecord) -> Checkpoint | None:
         """A first attempt fails at once, while the user can still act. Later ones wait."""

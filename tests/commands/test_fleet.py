@@ -54,7 +54,7 @@ def test_the_fleet_is_applied_only_once_the_old_one_is_gone(monkeypatch):
     monkeypatch.setattr(dstack_server, "connect", lambda _: Deleting())
     monkeypatch.setattr(inspection, "resolve_logins", lambda _: logins)
     monkeypatch.setattr(inspection, "connected", contextlib.nullcontext)
-    monkeypatch.setattr(inspection, "survey", lambda *_: (earlier.hosts, {}))
+    monkeypatch.setattr(inspection, "survey", lambda *_, **__: (earlier.hosts, {}))
     monkeypatch.setattr(inspection, "is_shared", lambda *_: False)
     monkeypatch.setattr(ownership, "read_mark", lambda _: None)
     monkeypatch.setattr(ownership, "write_marks", lambda *_: None)

@@ -46,6 +46,7 @@ class Overlay:
 def product_modules():
     """Those that run on the user's machine."""
     elsewhere = ("orchestrator.node", "orchestrator.plugin", "orchestrator.__main__")
+    elsewhere += ("orchestrator.controller.__main__",)
     found = pkgutil.walk_packages(orchestrator.__path__, "orchestrator.")
     return [importlib.import_module(m.name) for m in found if not m.name.startswith(elsewhere)]
 

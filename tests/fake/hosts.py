@@ -92,8 +92,14 @@ class Host:
 
     def _command(self, argv, stdin):
         match argv:
-            case ["touch", "--no-create", _] | ["curl", *_] | ["docker", "rm", "--force", _]:
+            case ["touch", "--no-create", _] | ["curl", *_]:
                 pass
+            case ["docker", "rm", "--force", name]:
+                for each in [each for each in self.containers if each.name == name]:
+                    each.exit(137)
+                    each.remove()
+            case ["find", folder, "-name", pattern, "-exec", "cat", "{}", "+"]:
+                return "".join(each.read_text() for each in self.path(folder).glob(pattern))
             case ["docker", "ps", *_]:
                 return "".join(f"{each.job_id} {each.name}\n" for each in self.containers)
             case ["systemctl", *words, "dstack-shim"]:

@@ -1,11 +1,13 @@
 """Hosts know their fleet, and `fleet up` repairs dstack's agent."""
 
+import shutil
+
 import pytest
 
 from orchestrator.provision import ownership
 from orchestrator.store.home import home
 from tests.fake.hosts import SHIM_FILES
-from tests.simulated.conftest import job
+from tests.simulated.conftest import job, pause_after_step_4, trainers
 
 MARK = "/var/lib/clusterctl/fleet.json"
 
@@ -59,3 +61,29 @@ def test_fleet_up_repairs_an_agent_that_is_stopped_or_gone(world, removed_from):
             host.path(SHIM_FILES[0]).unlink()
     hosts = world.clusterctl("fleet", "up", *world.hosts, "--json").json["hosts"]
     assert [each["state"] for each in hosts] == ["idle"] * 3
+
+
+def test_a_new_controller_finds_the_runs_on_the_hosts_and_resumes_those_under_way(
+    world, monkeypatch
+):
+    monkeypatch.setenv("CLUSTERCTL_CONTROLLER", "head")
+    world.clusterctl(*job("--nodes=1", name="done"))
+    world.clusterctl("ray", "down")
+    pause_after_step_4(world)
+    old_trainer = trainers(world)[-1]
+    for process in world.control.running("supervisor"):
+        process.alive = False
+    world.clock.sleep(5)
+    shutil.rmtree(home() / "runs")
+    (home() / "identity").unlink()
+    (home() / "fleets/amd-fleet.json").unlink()
+    # The old dstack server went with the controller.
+    world.dstack.runs.clear()
+    world.dstack.fleets.clear()
+    assert "clusterctl connect head" in world.clusterctl("fleet", "up", *world.hosts, expect=2).err
+    assert "resumed a" in world.clusterctl("fleet", "up", *world.hosts, "--force").err
+    assert not old_trainer.is_alive
+    world.script.pause_at = None
+    assert world.clusterctl("status", "a", "--follow", "--json").json["step"] == 9
+    assert world.record("a")["history"][-1]["resumed_from"] == 3
+    assert world.record("done")["state"] == "succeeded"

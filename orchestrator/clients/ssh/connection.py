@@ -16,6 +16,7 @@ from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 
 from orchestrator.clients.ssh.keys import load_key, parse_key
 from orchestrator.clients.ssh.known_hosts import HostKeys
+from orchestrator.clients.ssh.openssh import ssh_command
 from orchestrator.errors import BadInput, ClusterctlError, Unreachable
 from orchestrator.models.cluster import Login
 from orchestrator.util.parallel import Failures, try_each
@@ -103,6 +104,10 @@ class Connection:
             cause = str(error) or f"no answer within {timeout:g} s"
             raise Unreachable(f"`{argv[0]}` broke off: {cause}", "check the host") from error
         return Output(status, stdout, stderr.decode(errors="replace"))
+
+    def openssh(self, argv: Sequence[str], known_hosts: Path) -> list[str]:
+        """The command by which OpenSSH runs `argv` on the same host."""
+        return ssh_command(self.login, known_hosts, argv)
 
     def unpack(self, files: Mapping[str, Path], folder: str) -> Output:
         """Copies files, keyed by their relative names, into a folder on the host, as root."""
