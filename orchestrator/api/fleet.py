@@ -1,7 +1,6 @@
 """Hosts: checking them, and making a fleet of them."""
 
 import contextlib
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,12 +22,11 @@ from orchestrator.models.validation import check_env
 from orchestrator.planning.training_task import secrets_from_shell
 from orchestrator.provision import dstack_server, inspection, registration
 from orchestrator.runs.occupancy import Occupancy
-from orchestrator.store.controller import load_link
+from orchestrator.store.controller import forget_link, forget_moving_fleet, load_link
 from orchestrator.store.fleets import find_fleet, require_fleet
 from orchestrator.store.generated import sealed
 from orchestrator.store.host_states import Hold
 
-log = logging.getLogger(__name__)
 __all__ = [
     "Examination",
     "FleetStatus",
@@ -129,8 +127,9 @@ def connect(host: str, **options: Unpack[SshOptions]) -> list[str]:
 
 def disconnect() -> str | None:
     """Returns the controller's name, if there was one. Its runs go on."""
-    if link := load_link():
-        controller_fleet.leave(link)
+    link = load_link()
+    session.close_all()
+    forget_link()
     return link.name if link else None
 
 
@@ -152,9 +151,9 @@ def fleet_down(fleet: str | None = None, *, force: bool = False) -> Fleet | None
     """Stops all that clusterctl started. Returns the fleet, if there was one."""
     link = load_link()
     found = session.call(link, _down, fleet, force)
-    if link and not controller_fleet.refresh(link).fleets:
-        controller_fleet.leave(link)
-        log.info("%s keeps no fleet now, so this machine has left it, with its runs", link.name)
+    if link:
+        controller_fleet.refresh(link)
+    forget_moving_fleet()
     return found
 
 

@@ -36,6 +36,7 @@ from orchestrator.provision import (
     dstack_runs,
     dstack_server,
     host_check,
+    host_records,
     inspection,
     ownership,
     registration,
@@ -176,7 +177,7 @@ def up(request: FleetRequest) -> Fleet:
         )
 
         _require_held_hosts_kept(earlier, hosts)
-        found = take_over.begin(connections, foreign, name)
+        take_over.begin(connections, foreign, name)
 
     used = list(inspection.logins_of(hosts).values())
     text = render_fleet(name, used, [host.address for host in hosts], request.inventory.passed_on)
@@ -205,7 +206,9 @@ def up(request: FleetRequest) -> Fleet:
         # Saved before the wait, so that `fleet down` can undo an interrupted start.
         fleets.save_fleet(fleet)
         with inspection.connected(logins) as connections:
-            ownership.write_marks(connections, name)
+            ownership.write_marks(connections, fleet)
+            if earlier is None:
+                host_records.save_all(connections, [r for r in all_runs() if r.spec.fleet == name])
         instances = registration.wait_until_ready(dstack, fleet)
         fleet.dstack_gpu_name = instances[0].gpu_name
         fleets.save_fleet(fleet)
@@ -214,7 +217,7 @@ def up(request: FleetRequest) -> Fleet:
     # By address, because the same machine under another name must keep its agent.
     kept = {host.address for host in hosts}
     agents.let_go([host for host in (earlier.hosts if earlier else []) if host.address not in kept])
-    take_over.resume_runs(found, request.secrets)
+    take_over.resume_runs(name, request.secrets)
     return fleet
 
 

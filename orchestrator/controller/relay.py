@@ -12,15 +12,17 @@ from typing import IO, TypeVar
 from orchestrator.clients.ssh.connection import Connection, Output
 from orchestrator.clients.ssh.openssh import ssh_command
 from orchestrator.commands.run_access import RunAccess
-from orchestrator.controller import session
+from orchestrator.controller import logins, session
 from orchestrator.errors import Unreachable
 from orchestrator.models.cluster import Login
 from orchestrator.models.framework import Step
 from orchestrator.models.run import RunRecord
+from orchestrator.runs import machines
 from orchestrator.runs.machines import Machine, Machines
 from orchestrator.store import controller
 from orchestrator.store.controller import Link
-from orchestrator.store.fleets import KNOWN_HOSTS
+from orchestrator.store.fleets import KNOWN_HOSTS, load_fleet
+from orchestrator.store.run_hosts import HostAccess, known_hosts_of
 from orchestrator.store.runs import RunStore
 
 _Result = TypeVar("_Result")
@@ -90,6 +92,11 @@ def _answering(name: str, also: Sequence[str]) -> dict[str, tuple[Login, str | N
         return {n: (m.connection.login, m.address) for n, m in found.items() if m.connection}
 
 
+def _hosts_if_down(name: str) -> dict[str, HostAccess]:
+    record = RunStore(name).read()
+    return {} if load_fleet(str(record.spec.fleet)) else known_hosts_of(record)
+
+
 class RelayedAccess(RunAccess):
     def __init__(self, link: Link, name: str) -> None:
         super().__init__(RunStore(name))
@@ -118,5 +125,12 @@ class RelayedAccess(RunAccess):
 
     @contextlib.contextmanager
     def machines(self, also: Sequence[str] = ()) -> Iterator[Machines]:
+        # `fleet down` has revoked the controller's key, so then the user's own has to do.
+        if known := session.call(self._link, _hosts_if_down, self.name):
+            for name, each in known.items():
+                each.login = logins.own(self._link, name, each.login)
+            with machines.of_run(self.record(), also, known) as own:
+                yield own
+            return
         found = session.call(self._link, _answering, self.name, also)
         yield {n: Machine(n, Relay(self._link, login), at) for n, (login, at) in found.items()}

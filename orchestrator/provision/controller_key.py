@@ -42,9 +42,15 @@ def revoke(hosts: Sequence[Host]) -> None:
         name: each for name, each in _jumps_of(hosts).items() if name not in _jumps_of(staying)
     }
     try:
-        logins = inspection.logins_of(hosts) | jumps
-        with inspection.connected_where_possible(logins) as (connections, failures):
-            edit(connections, add="", remove=public_key())
+        logins, key = inspection.logins_of(hosts) | jumps, public_key()
+        with (
+            inspection.connected_where_possible(logins) as (connections, failures),
+            inspection.connected_where_possible(inspection.logins_of(staying)) as (others, _),
+        ):
+            try:
+                edit(connections, add="", remove=key)
+            finally:
+                edit(others, add=key, remove="")  # they may share the file
         parallel.raise_together(failures)
     except ClusterctlError as error:
         line = f"the line that ends in {controller_setup.KEY_COMMENT}"

@@ -20,14 +20,29 @@ def _file(record: RunRecord) -> str:
     return f"{_FOLDER}/{record.name}.json"
 
 
+def _text(record: RunRecord) -> str:
+    return f"{RunFile.of(record).model_dump_json()}\n"
+
+
 def save(record: RunRecord) -> None:
     """Any one host is enough, so those that fail are passed over."""
     if not (controller.own_name() and record.has_started):
         return
-    known, text = known_hosts_of(record), f"{RunFile.of(record).model_dump_json()}\n"
+    known, text = known_hosts_of(record), _text(record)
     logins = {name: known[name].login for name in record.cluster.hosts if name in known}
     with inspection.connected_where_possible(logins) as (connections, _):
         parallel.try_each(connections, lambda each: inspection.write(each, _file(record), text))
+
+
+def save_all(connections: Connections, records: Sequence[RunRecord]) -> None:
+    """For the runs that a controller has from before its fleet came up."""
+
+    def write(host: str) -> None:
+        for record in (each for each in records if host in each.cluster.hosts):
+            inspection.write(connections[host], _file(record), _text(record))
+
+    if controller.own_name():
+        parallel.try_each({host: host for host in connections}, write)
 
 
 def remove(host: Connection, record: RunRecord | None = None) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from orchestrator.clients.ssh.connection import Connection, Connections
 from orchestrator.errors import BadInput, Problem
+from orchestrator.models.cluster import Fleet
 from orchestrator.models.run import user_name
 from orchestrator.provision.inspection import as_root, exists, write
 from orchestrator.store import controller
@@ -28,6 +29,8 @@ class Mark(BaseModel, frozen=True):
     # Of the CLUSTERCTL_HOME that keeps the fleet. Names of users and machines are not unique.
     home: str
     controller: str | None = None
+    # How many hosts the fleet has.
+    size: int = 0
 
     @property
     def way_in(self) -> str:
@@ -67,13 +70,14 @@ def refuse(foreign: Mapping[str, Mark], by_force: str) -> None:
     )
 
 
-def write_marks(connections: Connections, fleet_name: str) -> None:
+def write_marks(connections: Connections, fleet: Fleet) -> None:
     mark = Mark(
-        fleet=fleet_name,
+        fleet=fleet.name,
         owner=user_name(),
         machine=socket.gethostname(),
         home=identity(),
         controller=controller.own_name(),
+        size=len(fleet.hosts),
     )
     text = f"{mark.model_dump_json()}\n"
     parallel.on_each(connections, lambda each: write(each, str(MARK_FILE), text))
@@ -83,8 +87,8 @@ def remove_mark(host: Connection) -> None:
     as_root(host, "rm", "-f", str(MARK_FILE))
 
 
-def require_own(connections: Connections, fleet_name: str) -> None:
+def require_own(connections: Connections, fleet: Fleet) -> None:
     """Before a task starts. The hosts of a fleet of the first release get their marks here."""
     marks = read_marks(connections)
     refuse(foreign_among(marks), "`fleet up --force` takes the hosts back")
-    write_marks({name: connections[name] for name, mark in marks.items() if not mark}, fleet_name)
+    write_marks({name: connections[name] for name, mark in marks.items() if not mark}, fleet)

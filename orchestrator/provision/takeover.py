@@ -45,7 +45,7 @@ def hosts_of(fleet: Fleet, state: "TaskState") -> list[str]:
 
 def clear_way(dstack: "Dstack", fleet: Fleet, allocation: Allocation, owner: str) -> None:
     """The hosts and the slot are the caller's. What it might reuse there is left."""
-    ownership.require_own(allocation.connections, fleet.name)
+    ownership.require_own(allocation.connections, fleet)
     cluster, wanted = allocation.cluster, set(allocation.connections)
     for state in dstack.active_tasks(fleet.name):
         slot, hosts = Slot.of_task(fleet.name, state.name), hosts_of(fleet, state)

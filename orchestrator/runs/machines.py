@@ -18,7 +18,7 @@ from orchestrator.models.run import RunRecord
 from orchestrator.node.host import file_stream
 from orchestrator.runs.checkpoints import Disks
 from orchestrator.store.fleets import known_hosts_file
-from orchestrator.store.run_hosts import known_hosts_of
+from orchestrator.store.run_hosts import HostAccess, known_hosts_of
 from orchestrator.util import parallel
 from orchestrator.util.text import format_bytes
 
@@ -55,12 +55,14 @@ def disks_of(machines: Machines) -> Disks:
 
 
 @contextlib.contextmanager
-def of_run(record: RunRecord, also: Sequence[str] = ()) -> Iterator[Machines]:
+def of_run(
+    record: RunRecord, also: Sequence[str] = (), known: Mapping[str, HostAccess] | None = None
+) -> Iterator[Machines]:
     """Those of all its attempts that answer, with a warning of the others."""
     if record.spec.is_local:
         yield {HERE.name: HERE}
         return
-    known, used = known_hosts_of(record), record.hosts_used
+    known, used = known or known_hosts_of(record), record.hosts_used
     logins = {name: known[name].login for name in (*used, *also) if name in known}
     if used and not set(used) & set(logins):
         raise BadInput(

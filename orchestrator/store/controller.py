@@ -52,3 +52,20 @@ def save_link(link: Link) -> None:
 
 def forget_link() -> None:
     _file().unlink(missing_ok=True)
+
+
+def _moving_file() -> Path:
+    return home() / "moving-fleet.json"
+
+
+def load_moving_fleet() -> Fleet | None:
+    """One that a controller has yet to bring up, with this machine's logins."""
+    return load_record(_moving_file(), Fleet)
+
+
+def save_moving_fleet(fleet: Fleet) -> None:
+    save_record(_moving_file(), fleet)
+
+
+def forget_moving_fleet() -> None:
+    _moving_file().unlink(missing_ok=True)

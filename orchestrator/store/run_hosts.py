@@ -1,6 +1,5 @@
 """How to reach the hosts that hold a run's files, also once its fleet is down."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +9,7 @@ from orchestrator.models.cluster import Fleet, Login
 from orchestrator.models.run import RunRecord
 from orchestrator.store.fleets import load_fleet
 from orchestrator.store.home import load_record, save_record
-from orchestrator.store.runs import RunStore, all_runs
+from orchestrator.store.runs import RunStore
 
 
 class HostAccess(BaseModel):
@@ -50,16 +49,3 @@ def remember(record: RunRecord, fleet: Fleet) -> None:
     hosts = {n: each for n, each in known_hosts_of(record).items() if n in record.hosts_used}
     cache_dir = cache_dir_of(record) or fleet.cache_dir
     save_record(_file(record), _RunHosts(hosts=hosts, cache_dir=cache_dir))
-
-
-def all_logins() -> dict[str, Login]:
-    known = (known_hosts_of(each) for each in all_runs() if each.spec.fleet)
-    return {name: access.login for hosts in known for name, access in hosts.items()}
-
-
-def change_logins(record: RunRecord, logins: Mapping[str, Login]) -> None:
-    """For a run that another machine kept, with a key of its own."""
-    if saved := load_record(_file(record), _RunHosts):
-        for name in saved.hosts.keys() & logins.keys():
-            saved.hosts[name].login = logins[name]
-        save_record(_file(record), saved)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.controller import release, session
+from orchestrator.controller import moving, release, session
+from orchestrator.errors import BadInput
 from orchestrator.models.cluster import Login
 from orchestrator.store import controller
+from orchestrator.store.fleets import fleet_names, save_fleet
 from orchestrator.store.home import home
 from tests.builders import fleet_of, new_run
 
@@ -86,3 +88,14 @@ def test_a_controller_that_is_away_keeps_no_dry_run_and_no_own_run_from_working(
     assert not Path("tasks").exists()
     assert cli("connect", "--leave").out == "left head\n"
     assert cli("runs").status == 0
+
+
+def test_a_fleet_moves_neither_onto_one_of_its_name_nor_for_other_hosts(cli, move_to_controller):
+    save_fleet(fleet_of(1))
+    move_to_controller()
+    save_fleet(own := fleet_of(2))
+    with pytest.raises(BadInput, match="has a fleet named amd-fleet already"):
+        moving.require_free_names(controller.load_link(), own)
+    for words in (["other-1"], ["--name=other"]):
+        assert "other hosts or another name" in cli("fleet", "up", *words, "--controller=x").err
+    assert fleet_names() == ["amd-fleet"]

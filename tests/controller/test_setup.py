@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from orchestrator.controller import bundle, release, service
@@ -42,6 +43,16 @@ def test_only_the_controllers_own_line_of_authorized_keys_changes():
     assert file.read_bytes() == b"ssh-rsa AAAA \xfc@laptop\n" + new.encode() + b"\n"
     controller_setup.edit_keys("", new)
     assert file.read_bytes() == b"ssh-rsa AAAA \xfc@laptop\n"
+
+
+def test_hosts_that_share_a_home_lose_no_line_of_it():
+    file = Path.home() / ".ssh/authorized_keys"
+    file.parent.mkdir(exist_ok=True)
+    with ThreadPoolExecutor(6) as hosts:
+        for _ in range(30):
+            file.write_text("the user's\n")
+            list(hosts.map(controller_setup.edit_keys, ["new"] * 6, [""] * 6))
+            assert file.read_text() == "the user's\nnew\n"
 
 
 def test_an_upload_goes_once_it_is_old_and_no_run_names_it(tmp_path):

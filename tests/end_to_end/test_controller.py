@@ -74,6 +74,9 @@ def test_a_fleet_moves_to_a_controller_which_is_upgraded_and_then_replaced():
             refused = lab.clusterctl("fleet", "up", "--controller=head", expect=2)
             assert "clusterctl stop a" in refused.err
             lab.clusterctl("stop")
+            with lab.changed("gpu-2", "mv /usr/bin/curl /", "mv /curl /usr/bin"):
+                lab.clusterctl("fleet", "up", "--controller=head", expect=1)
+            # The fleet is down here by now, and the same command goes on.
             lab.clusterctl("fleet", "up", "--controller=head")
             use_every_command(lab)
             lab.clusterctl("resume", "a", "--detach")

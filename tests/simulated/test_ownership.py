@@ -63,10 +63,9 @@ def test_fleet_up_repairs_an_agent_that_is_stopped_or_gone(world, removed_from):
     assert [each["state"] for each in hosts] == ["idle"] * 3
 
 
-def test_a_new_controller_finds_the_runs_on_the_hosts_and_resumes_those_under_way(
-    world, monkeypatch
-):
+def lose_the_controller(world, monkeypatch):
     monkeypatch.setenv("CLUSTERCTL_CONTROLLER", "head")
+    world.clusterctl("fleet", "up", *world.hosts)
     world.clusterctl(*job("--nodes=1", name="done"))
     world.clusterctl("ray", "down")
     pause_after_step_4(world)
@@ -80,6 +79,13 @@ def test_a_new_controller_finds_the_runs_on_the_hosts_and_resumes_those_under_wa
     # The old dstack server went with the controller.
     world.dstack.runs.clear()
     world.dstack.fleets.clear()
+    return old_trainer
+
+
+def test_a_new_controller_finds_the_runs_on_the_hosts_and_resumes_those_under_way(
+    world, monkeypatch
+):
+    old_trainer = lose_the_controller(world, monkeypatch)
     assert "clusterctl connect head" in world.clusterctl("fleet", "up", *world.hosts, expect=2).err
     assert "resumed a" in world.clusterctl("fleet", "up", *world.hosts, "--force").err
     assert not old_trainer.is_alive
@@ -87,3 +93,9 @@ def test_a_new_controller_finds_the_runs_on_the_hosts_and_resumes_those_under_wa
     assert world.clusterctl("status", "a", "--follow", "--json").json["step"] == 9
     assert world.record("a")["history"][-1]["resumed_from"] == 3
     assert world.record("done")["state"] == "succeeded"
+
+
+def test_a_run_that_may_be_restarted_on_the_hosts_that_are_left_is_not_resumed(world, monkeypatch):
+    lose_the_controller(world, monkeypatch)
+    assert "a is not resumed" in world.clusterctl("fleet", "up", "gpu-1", "--force").err
+    assert world.record("a")["state"] == "stopped"

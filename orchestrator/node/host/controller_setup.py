@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,7 +134,9 @@ def edit_keys(add: str, remove: str) -> None:
     kept += [add.encode()] if add and add.encode() not in kept else []
     if kept != lines:
         # Replaced whole, since half a file would lock everybody out.
-        draft = file.with_name(f".{file.name}.part")
-        draft.write_bytes(b"".join(each + b"\n" for each in kept))
-        draft.chmod(0o600)
-        draft.replace(file)
+        # Hosts that share a home do this at the same time, so each has a draft of its own.
+        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+            draft.write(b"".join(each + b"\n" for each in kept))
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(file)
