@@ -32,11 +32,11 @@ typer.main.get_command = functools.cache(typer.main.get_command)
 LONGEST_FIRST = (
     "test_recovery.py",
     "test_training.py",
-    "test_team.py",
     "test_controller.py",
     "test_containers.py",
     "test_recipes.py",
     "test_isolation.py",
+    "test_schedules.py",
 )
 
 

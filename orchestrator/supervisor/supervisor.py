@@ -63,7 +63,7 @@ class Supervisor:
                 else:
                     self._watch_attempt()
             except BackInQueue:
-                continue
+                time.sleep(1)  # it may get the same hosts again at once, and must not spin
             except FatalError as reason:
                 with contextlib.suppress(ClusterctlError, FatalError):
                     self._stop_jobs()

@@ -5,7 +5,7 @@ import pytest
 from tests.end_to_end.conftest import open_lab
 from tests.lab.cluster import machines, scripted_arguments, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.thorough]
 ADA, BO = {"LOGNAME": "ada", "HF_TOKEN": "hf_of_ada"}, {"LOGNAME": "bo"}
 
 
@@ -62,7 +62,6 @@ def test_a_second_home_is_refused(lab):
     assert len(lab.running("shim.py")) == 5
 
 
-@pytest.mark.thorough
 def test_fleet_up_repairs_an_agent_that_is_stopped_and_one_that_is_gone(lab):
     for host in ("gpu-3", "gpu-4"):
         lab.ssh(host, "systemctl --quiet disable --now dstack-shim")
