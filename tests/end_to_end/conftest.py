@@ -18,7 +18,7 @@ class UsersLab(Lab):
     def clusterctl(self, *argv, expect=0, env=None):
         done = self.run("clusterctl", *argv, env=env)
         assert done.returncode == expect, f"{argv}\n{done.stdout}\n{done.stderr}"
-        assert "Traceback" not in done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         return Result(done.returncode, done.stdout, done.stderr)
 
     def start_clusterctl(self, *argv, env=None):

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from orchestrator.planning import scheduling
-from orchestrator.runs import checkpoints, queue, resume_point
+from orchestrator.runs import checkpoints, resume_point
 from orchestrator.supervisor import hang_timeout
 from tests.fake import hosts
 from tests.simulation.schedule import play
@@ -37,8 +37,11 @@ def forgetting_who_has_a_host(patch):
     )
 
 
-def never_passing_hosts_on(patch):
-    patch.setattr(queue, "advance", lambda _: None)
+def one_run_at_a_time(patch):
+    def grants(demands, pool, real=scheduling.grants):
+        return {} if pool.held else real(demands, pool)
+
+    patch.setattr(scheduling, "grants", grants)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,7 @@ def never_passing_hosts_on(patch):
     [
         (letting_small_runs_pass, "went before"),
         (forgetting_who_has_a_host, "a host is in two runs"),
-        (never_passing_hosts_on, "hosts are idle"),
+        (one_run_at_a_time, "hosts are idle"),
     ],
 )
 def test_a_fault_of_the_queue_breaks_an_invariant(monkeypatch, put_back, noticed):

@@ -70,6 +70,17 @@ def _read_output(channel: paramiko.Channel, take_line: Callable[[bytes], bool] |
     return b"".join(line for line in lines if not take_line(line))
 
 
+@dataclass(frozen=True)
+class _Input:
+    """paramiko's own file prints a traceback if it is collected together with a tar archive."""
+
+    channel: paramiko.Channel
+
+    def write(self, data: bytes) -> int:
+        self.channel.sendall(data)
+        return len(data)
+
+
 class Connection:
     def __init__(self, transport: paramiko.Transport, login: Login) -> None:
         self._transport = transport
@@ -93,9 +104,11 @@ class Connection:
                 with _closing_after(timeout, channel):
                     channel.exec_command(shlex.join(argv))
                 # A command that is missing or gives up closes its input; its status says why.
-                with contextlib.suppress(OSError), channel.makefile_stdin("wb") as stdin:
+                with contextlib.suppress(OSError):
                     if feed:
-                        feed(cast(IO[bytes], stdin))
+                        feed(cast(IO[bytes], _Input(channel)))
+                with contextlib.suppress(OSError):
+                    channel.shutdown_write()
                 stdout = _read_output(channel, take_line)
                 stderr = channel.makefile_stderr("rb").read()
                 with _closing_after(timeout, channel):
