@@ -91,6 +91,8 @@ class _Choice:
     def _require_disks(self) -> None:
         cluster, listings = self._record.cluster, self._held.listings
         folder = self._record.spec.checkpoint_dir
+        if not listings:
+            raise CheckpointUnknown(f"no host can read {folder}", "repair or mount that disk")
         for host, listing in listings.items():
             require_mounted(self._record, {host: listing.mount_point})
             if checkpoints.is_foreign(host, listing, self._record):

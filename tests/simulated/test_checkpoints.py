@@ -139,6 +139,18 @@ def test_a_read_error_costs_no_checkpoint(world):
     finished(world, repeated=[7])
 
 
+@pytest.mark.parametrize(("fault", "value"), [("failing_reads", 10**6), ("unmounted", True)])
+def test_a_shared_disk_that_no_host_can_read_is_waited_for(world, fault, value):
+    pause_after_step_4(world, SHARED)
+    for host in world.hosts.values():
+        setattr(host, fault, value)
+    trainers(world)[0].crash(CRASH)
+    world.clock.sleep(120)
+    for host in world.hosts.values():
+        setattr(host, fault, 0)
+    finished(world, repeated=[4])
+
+
 def test_a_checkpoint_that_does_not_load_gives_way_to_the_one_before(world):
     world.script.pause_at = 8
     world.clusterctl(*job("--detach", "--no-mirror"))
