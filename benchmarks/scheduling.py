@@ -1,5 +1,6 @@
 """How choosing the next run grows with the fleet and its queue, from the stored records on."""
 
+import gc
 import os
 import statistics
 import tempfile
@@ -36,6 +37,7 @@ def seconds(home: str) -> float:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # as a command and a supervisor have it
     with tempfile.TemporaryDirectory() as large, tempfile.TemporaryDirectory() as small:
         fill(large, *MANY)
         fill(small, *FEW)

@@ -62,5 +62,5 @@ def status() -> None:
 
 if __name__ == "__main__":
     print(HEADING)
-    next_run()
     status()
+    next_run()

@@ -1,8 +1,10 @@
 """`python -m orchestrator.controller serve USER`, and `... service`."""
 
+import gc
 import os
 import sys
 
+gc.set_threshold(100_000)  # as in the command line
 if sys.argv[1] == "serve":
     from orchestrator.controller.serve import serve
 

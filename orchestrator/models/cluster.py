@@ -42,6 +42,23 @@ class Login(BaseModel, frozen=True):
         return f"{self.user}@{host}:{self.port}"
 
 
+class HostName(BaseModel):
+    """The little of a `Host` that the queue needs."""
+
+    name: str
+    login: Login | None = None
+    address: str | None = None
+
+
+def names_by_alias(hosts: "Sequence[Host | HostName]") -> dict[str | None, str]:
+    """By all that a user may call a host."""
+    return {
+        alias: host.name
+        for host in hosts
+        for alias in (host.address, host.login.hostname if host.login else None, host.name)
+    }
+
+
 class Host(BaseModel):
     name: str
     login: Login | None = None
@@ -130,12 +147,7 @@ class Fleet(BaseModel):
 
     @property
     def host_names(self) -> dict[str | None, str]:
-        """By all that a user may call a host."""
-        return {
-            alias: host.name
-            for host in self.hosts
-            for alias in (host.address, host.login.hostname if host.login else None, host.name)
-        }
+        return names_by_alias(self.hosts)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from orchestrator.clients.processes import is_alive
+from orchestrator.models.cluster import names_by_alias
 from orchestrator.models.run import QueuePlace, RunRecord, now
 from orchestrator.planning import check_history, scheduling
 from orchestrator.planning.scheduling import Demand
@@ -39,9 +40,8 @@ class Occupancy:
         self.hosts, states = [THIS_MACHINE], HostStates()
         self._aliases: dict[str | None, str] = {}
         if fleet_name:
-            fleet, states = fleets.load_fleet(fleet_name), host_states.load(fleet_name)
-            self._aliases = fleet.host_names if fleet else {}
-            self.hosts = [host.name for host in fleet.hosts] if fleet else []
+            hosts, states = fleets.load_host_names(fleet_name), host_states.load(fleet_name)
+            self._aliases, self.hosts = names_by_alias(hosts), [host.name for host in hosts]
         self.records = {each.name: each for each in all_runs() if each.spec.fleet == fleet_name}
         self.records |= {each.name: each for each in unsaved}
         self.faults = {name: states.faults[name] for name in self.hosts if name in states.faults}

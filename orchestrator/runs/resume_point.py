@@ -189,7 +189,10 @@ class _Choice:
         # Some trainers report a step before they save it.
         is_past = reached > first_due or (reached == first_due and not found)
         has_progress = finished is not None or is_past or any(c.step > first_due for c in found)
-        ever = dict.fromkeys(host for each in record.status.history for host in each.hosts)
+        # An attempt starts from nothing only once the hosts before it are known to hold nothing.
+        history = record.status.history
+        anew = max((n for n, each in enumerate(history) if each.resumed_from is None), default=0)
+        ever = dict.fromkeys(host for each in history[anew:] for host in each.hosts)
         absent = self._absent([*ever] or record.cluster.hosts)
         # The shards of the checkpoint that it branches from are where its first attempt ran.
         may_be_there = has_progress or len(absent) == len(ever)

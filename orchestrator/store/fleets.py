@@ -5,11 +5,20 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.models.cluster import Fleet
+from orchestrator.models.cluster import Fleet, HostName
 from orchestrator.models.slot import Slot
 from orchestrator.store.controller import load_link
-from orchestrator.store.home import home, load_record, locked, readable, save_record
+from orchestrator.store.home import (
+    home,
+    load_record,
+    locked,
+    readable,
+    refusing_damage,
+    save_record,
+)
 
 KNOWN_HOSTS = "known_hosts"
 
@@ -28,6 +37,17 @@ def fleet_names() -> list[str]:
 
 def load_fleet(name: str) -> Fleet | None:
     return load_record(_fleet_file(name), Fleet)
+
+
+class _HostNames(BaseModel):
+    hosts: list[HostName]
+
+
+def load_host_names(name: str) -> list[HostName]:
+    """Without the hosts' facts, which take most of a second to load for a large fleet."""
+    with contextlib.suppress(FileNotFoundError), refusing_damage(_fleet_file(name)):
+        return _HostNames.model_validate_json(_fleet_file(name).read_bytes()).hosts
+    return []
 
 
 def all_fleets() -> list[Fleet]:

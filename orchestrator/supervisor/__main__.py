@@ -1,6 +1,7 @@
 """The supervisor's process: `python -m orchestrator.supervisor RUN`."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -103,4 +104,5 @@ def _supervise_until_a_crash(run: RunStore) -> bool:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # as in the command line, for a long queue's records
     main(RunStore(sys.argv[1]))

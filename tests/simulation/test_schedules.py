@@ -22,6 +22,11 @@ def test_no_work_is_lost(first):
     assert ends.count("succeeded") > 35
 
 
+@pytest.mark.parametrize("seed", [3245, 4130, 4618])
+def test_a_rare_schedule_holds(seed):
+    assert play(seed) == "succeeded"
+
+
 @pytest.mark.parametrize("first", [0, 25])
 def test_a_teams_runs_share_the_hosts_fairly(first):
     assert {play(seed, Team) for seed in range(first, first + 25)} == {"succeeded"}
