@@ -9,7 +9,8 @@ import random
 import statistics
 
 from orchestrator.models.framework import Launch, Step
-from orchestrator.models.run import Attempt, Policy, RunStatus
+from orchestrator.models.run import Policy
+from orchestrator.models.run_status import Attempt, RunStatus
 from orchestrator.supervisor.hang_timeout import HangTimeout
 
 DAY, MONTH, SAVE_INTERVAL, STEP_SECONDS = 86_400, 30 * 86_400, 600, 60

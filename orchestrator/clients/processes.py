@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.models.run import ProcessId
+from orchestrator.models.run_status import ProcessId
 
 
 def free_port(preferred: int = 0) -> int:

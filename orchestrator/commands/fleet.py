@@ -27,7 +27,8 @@ from orchestrator.models.cluster import (
     Host,
     Login,
 )
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.models.slot import Slot, secrets_prefix
 from orchestrator.models.validation import host_path
 from orchestrator.provision import (

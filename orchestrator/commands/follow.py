@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from orchestrator.clients.processes import is_alive
 from orchestrator.errors import Failed
 from orchestrator.frameworks import framework
-from orchestrator.models.run import QueuePlace, RunRecord, now
+from orchestrator.models.run import QueuePlace, RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.runs import queue, supervisor_process
 from orchestrator.runs.progress import LogReader, Progress
 from orchestrator.store.runs import RunStore

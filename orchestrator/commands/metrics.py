@@ -11,7 +11,8 @@ from orchestrator.frameworks import framework, framework_names
 from orchestrator.frameworks.common.metrics import read_steps, useful_seconds
 from orchestrator.models.framework import Step
 from orchestrator.models.gpus import GpuUse
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.provision import dstack_runs, endpoints
 from orchestrator.reports.run import report_page
 from orchestrator.runs import diagnosis

@@ -11,7 +11,8 @@ from orchestrator.commands.owners import require_own
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import QueueRequest, Rollback, RunRecord
+from orchestrator.models.run import QueueRequest, RunRecord
+from orchestrator.models.run_status import Rollback
 from orchestrator.planning import placement
 from orchestrator.planning.placement import Placement
 from orchestrator.provision import allocations, inspection, run_secrets, upgrade

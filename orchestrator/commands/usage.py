@@ -7,7 +7,8 @@ from datetime import datetime
 from orchestrator.clients.ssh.remote_call import Caller
 from orchestrator.commands import metrics
 from orchestrator.models.cluster import Fleet
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.node.host import run_folder
 from orchestrator.provision import inspection
 from orchestrator.runs import checkpoints

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from orchestrator.clients.processes import is_alive
 from orchestrator.models.cluster import names_by_alias
-from orchestrator.models.run import QueuePlace, RunRecord, now
+from orchestrator.models.run import QueuePlace, RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.planning import check_history, scheduling
 from orchestrator.planning.scheduling import Demand
 from orchestrator.store import fleets, host_states

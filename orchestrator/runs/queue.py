@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import timedelta
 
 from orchestrator.errors import BadInput
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.planning import scheduling
 from orchestrator.runs import supervisor_process
 from orchestrator.runs.occupancy import THIS_MACHINE, Occupancy, describe, is_in_force

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from orchestrator.errors import Failed
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.node.checkpoints.holdings import Holdings
 from orchestrator.runs import checkpoints
 from orchestrator.util.durations import format_duration

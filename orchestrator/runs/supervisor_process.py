@@ -9,7 +9,8 @@ from pathlib import Path
 
 from orchestrator.clients.processes import end_process, identify, is_alive, start_detached
 from orchestrator.errors import BadInput
-from orchestrator.models.run import ProcessId, RunRecord
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import ProcessId
 from orchestrator.store.home import home
 from orchestrator.store.runs import RunStore, all_runs
 from orchestrator.util.polling import Wait

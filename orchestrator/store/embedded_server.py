@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from orchestrator.models.run import ProcessId
+from orchestrator.models.run_status import ProcessId
 from orchestrator.store.home import home, load_record, save_record
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from orchestrator.models.run import ProcessId
+from orchestrator.models.run_status import ProcessId
 from orchestrator.store.home import home, load_record, locked, readable, save_record
 
 

@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.models.run import EndState, RunRecord, user_name
+from orchestrator.models.run import RunRecord, user_name
+from orchestrator.models.run_status import EndState
 from orchestrator.store.home import (
     home,
     load_record,

@@ -8,7 +8,7 @@ from orchestrator.clients.jobs.base import Jobs, JobState
 from orchestrator.diagnosis.fatal_lines import leaves_job_hanging
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Step
-from orchestrator.models.run import now
+from orchestrator.models.run_status import now
 from orchestrator.runs import resume_point
 from orchestrator.runs.progress import LogReader, Progress
 from orchestrator.store.runs import RunStore

@@ -5,7 +5,8 @@ import logging
 import time
 
 from orchestrator.errors import BadInput, ClusterctlError
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.provision import host_records, run_secrets
 from orchestrator.runs import diagnosis, queue
 from orchestrator.store.runs import RunStore, admission_lock

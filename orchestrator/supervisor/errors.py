@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.models.run import FaultKind
+from orchestrator.models.run_status import FaultKind
 
 
 class AttemptFailed(Exception):

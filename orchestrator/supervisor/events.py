@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 
-from orchestrator.models.run import Event, EventKind
+from orchestrator.models.run_status import Event, EventKind
 from orchestrator.store.runs import RunStore
 
 log = logging.getLogger(__name__)

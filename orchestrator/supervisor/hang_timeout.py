@@ -4,7 +4,8 @@ import math
 from collections import deque
 
 from orchestrator.models.framework import Launch, Step
-from orchestrator.models.run import Policy, RunStatus
+from orchestrator.models.run import Policy
+from orchestrator.models.run_status import RunStatus
 
 # Answers grow longer as a policy learns, and a needless restart costs more than a late one.
 _MARGIN, _MARGIN_OVER_LONGEST = 4, 2

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import Unreachable
 from orchestrator.models.cluster import Fleet
-from orchestrator.models.run import RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import now
 from orchestrator.provision import dstack_runs, dstack_server, takeover
 from orchestrator.runs.occupancy import Occupancy
 from orchestrator.store import fleets

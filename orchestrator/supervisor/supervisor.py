@@ -11,7 +11,8 @@ from orchestrator.clients.processes import identify
 from orchestrator.errors import ClusterctlError, Failed, Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint
-from orchestrator.models.run import Attempt, RunRecord
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import Attempt
 from orchestrator.provision import host_records, preflight
 from orchestrator.runs import checkpoints, diagnosis, resume_point, stacks
 from orchestrator.store.home import write_whole

@@ -4,7 +4,8 @@ import re
 
 from orchestrator.diagnosis.causes import Diagnosis
 from orchestrator.frameworks import framework
-from orchestrator.models.run import EndState, Rollback, RunRecord, now
+from orchestrator.models.run import RunRecord
+from orchestrator.models.run_status import EndState, Rollback, now
 from orchestrator.runs.progress import LogReader
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor.errors import AttemptFailed, FatalError, HangAfterError, NotFinite

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.frameworks import framework
-from orchestrator.models.run import Attempt, Event, now
+from orchestrator.models.run_status import Attempt, Event, now
 from orchestrator.runs.progress import Progress
 from orchestrator.store.runs import write_log_at
 from orchestrator.util.durations import format_duration, parse_duration

@@ -12,7 +12,7 @@ from orchestrator.clients import webhook
 from orchestrator.clients.processes import identify, is_alive
 from orchestrator.commands import follow
 from orchestrator.errors import Unreachable
-from orchestrator.models.run import Attempt, now
+from orchestrator.models.run_status import Attempt, now
 from orchestrator.runs import supervisor_process
 from orchestrator.supervisor import cleanup
 from orchestrator.supervisor.local_backend import LocalBackend

@@ -2,7 +2,8 @@ import pytest
 
 from orchestrator.errors import Failed
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Attempt, FabricCheckOptions
+from orchestrator.models.run import FabricCheckOptions
+from orchestrator.models.run_status import Attempt
 from orchestrator.provision.image_check import cached_image_check, image_check_for
 from tests.builders import cluster_of, new_run
 from tests.lab.sysfs import broadcom_host

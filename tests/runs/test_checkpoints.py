@@ -13,7 +13,7 @@ from orchestrator.clients.ssh.remote_call import Here
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.verl.checkpoints import resume_command
 from orchestrator.models.framework import Launch, Source, Step
-from orchestrator.models.run import Attempt
+from orchestrator.models.run_status import Attempt
 from orchestrator.node.checkpoints import retention
 from orchestrator.node.checkpoints.holdings import Holdings
 from orchestrator.node.checkpoints.step_health import StepHealth

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.models.framework import Launch
-from orchestrator.models.run import Attempt, Origin, RunRecord, RunSpec, RunStatus
+from orchestrator.models.run import Origin, RunRecord, RunSpec
+from orchestrator.models.run_status import Attempt, RunStatus
 from orchestrator.provision import branch
 from orchestrator.runs.machines import HERE
 from orchestrator.store.runs import RunStore

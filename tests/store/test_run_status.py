@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.models.run import Attempt, RunStatus
+from orchestrator.models.run_status import Attempt, RunStatus
 from orchestrator.store.run_format import RunFile
 from tests.builders import new_run
 

@@ -8,7 +8,8 @@ from orchestrator.clients.jobs.base import JobState
 from orchestrator.errors import Unreachable
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Checkpoint, Launch, Step
-from orchestrator.models.run import Attempt, Policy, now
+from orchestrator.models.run import Policy
+from orchestrator.models.run_status import Attempt, now
 from orchestrator.runs.progress import Progress
 from orchestrator.supervisor.hang_timeout import HangTimeout
 from orchestrator.supervisor.supervisor import Supervisor
