@@ -127,7 +127,7 @@ def connect(
     else:
         names = api.connect(host, user=user, port=port, key=key, jump=jump)
         result = {"controller": host, "fleets": names}
-        text = f"connected to {host}, which keeps {', '.join(names) or 'no fleet yet'}"
+        text = f"connected to {host}, which keeps {', '.join(names) or 'no fleet'}"
     if json:
         print_json(result)
     else:

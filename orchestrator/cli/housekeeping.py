@@ -51,7 +51,7 @@ def usage(fleet: options.FleetName = None, json: options.Json = False) -> None:
     for each in found.runs:
         largest = max((disk.runs.get(each.name, 0) for disk in found.disks), default=0)
         size = format_bytes(largest) if largest else None
-        rows.append([each.name, each.owner, f"{each.gpu_hours:,.1f}", f"{each.goodput:.0%}", size])
+        rows.append([each.name, each.owner, f"{each.gpu_hours:,.2f}", f"{each.goodput:.0%}", size])
     if rows:
         print_table(("RUN", "OWNER", "GPU-HOURS", "GOODPUT", "MOST ON A DISK"), rows)
     disks = [

@@ -87,7 +87,7 @@ def read_inventory(hosts: Sequence[str], file: Path | None, defaults: HostSpec) 
 
 def require_hosts(inventory: Inventory) -> None:
     if not inventory.hosts:
-        raise BadInput("no host was named", "name hosts, or a file of them with -f")
+        raise BadInput("no host was named", "name the GPU hosts, or a file of them with -f")
 
 
 def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | None]:

@@ -49,12 +49,12 @@ def remove(runs: Sequence[RunStore], *, force: bool) -> int:
     require_own((run.read() for run in runs), force=force)
     _require_unneeded(runs)
     freed = 0
-    for run in runs:
+    for place, run in enumerate(runs):
         _release(run)
         record = run.read()
         # Neither a resume nor a branch can begin meanwhile.
         with _hosts(record, force=force) as hosts, admission_lock():
-            _require_unneeded(runs)
+            _require_unneeded(runs[place:])
             sizes = _own_sizes(hosts, record)
             _remove_from({name: hosts[name] for name in sizes}, record.spec.checkpoint_dir)
             for connection in filter(None, (each.connection for each in hosts.values())):
@@ -117,7 +117,9 @@ def _hosts(record: RunRecord, *, force: bool) -> Iterator[Machines]:
     with contextlib.ExitStack() as stack:
         try:
             hosts = stack.enter_context(machines.of_run(record))
-        except ClusterctlError:
+        except ClusterctlError as error:
+            if isinstance(error, machines.KeyRevoked) and not force:
+                raise
             hosts = {}
         absent = [name for name in record.hosts_used if name not in hosts]
         if absent and not force and not (hosts and record.cluster.checkpoints_shared):

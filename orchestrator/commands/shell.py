@@ -34,7 +34,7 @@ def command_for(
         return [sys.executable, *program, json.dumps(request), json.dumps(variables), "--local"]
     if record.cluster.id is None or (record.is_over and record.status.released):
         raise BadInput(
-            f"{record.name} is {record.status.state}, and has no containers",
+            f"{record.name} has no containers; its state is {record.status.state}",
             f"clusterctl {'download' if record.is_over else 'status --follow'} {record.name}",
         )
     name = host_name or record.cluster.hosts[0]

@@ -111,9 +111,14 @@ class Session:
                 "training goes on; if it is lost for good: "
                 "clusterctl fleet up --controller OTHER --force",
             )
+        if str(controller.PYTHON) in cause:
+            return BadInput(
+                f"{name} is not a controller",
+                "name the host that was given to `fleet up --controller`, once that has finished",
+            )
         return BadInput(
-            f"no controller can be started on {name}: {cause}",
-            f"you need sudo there with no password; `fleet up --controller {name}` installs one",
+            f"clusterctl does not start on the controller {name}: {cause}",
+            "your login there needs sudo with no password",
         )
 
     def exchange(

@@ -35,7 +35,7 @@ class Mark(BaseModel, frozen=True):
     @property
     def way_in(self) -> str:
         if self.controller:
-            return f"to use that fleet: clusterctl connect {self.controller}"
+            return f"to use that fleet: clusterctl connect {self.controller}, or USER@ before it"
         return "ask its owner, who can share it with `fleet up --controller HOST`"
 
     def __str__(self) -> str:

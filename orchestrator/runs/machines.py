@@ -17,7 +17,8 @@ from orchestrator.models.cluster import Host
 from orchestrator.models.run import RunRecord
 from orchestrator.node.host import file_stream
 from orchestrator.runs.checkpoints import Disks
-from orchestrator.store.fleets import known_hosts_file
+from orchestrator.store import controller
+from orchestrator.store.fleets import known_hosts_file, load_fleet
 from orchestrator.store.run_hosts import HostAccess, known_hosts_of
 from orchestrator.util import parallel
 from orchestrator.util.text import format_bytes
@@ -25,6 +26,10 @@ from orchestrator.util.text import format_bytes
 log = logging.getLogger(__name__)
 _SILENT_SECONDS = 900
 _AGAIN = "run the command again, which continues the copy"
+
+
+class KeyRevoked(BadInput):
+    pass
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,11 @@ def of_run(
     if record.spec.is_local:
         yield {HERE.name: HERE}
         return
+    if controller.own_name() and record.hosts_used and not load_fleet(str(record.spec.fleet)):
+        raise KeyRevoked(
+            f"{record.spec.fleet} is down, so the controller has no key for its hosts",
+            f"clusterctl fleet up {' '.join(record.hosts_used)} --name {record.spec.fleet}",
+        )
     known, used = known or known_hosts_of(record), record.hosts_used
     logins = {name: known[name].login for name in (*used, *also) if name in known}
     if used and not set(used) & set(logins):

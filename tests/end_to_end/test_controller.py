@@ -61,6 +61,8 @@ def test_a_run_trains_through_a_reboot_of_the_controller_and_its_results_come_ho
         assert KEY not in keys_on(lab, "gpu-1")
         assert "step:6" in lab.clusterctl("logs", "a").out
         lab.clusterctl("download", "--checkpoint", "--step=3")
+        assert "fleet up gpu-1" in lab.clusterctl("rm", "a", "--yes", expect=2).err
+        assert "gpu-1 is not a controller" in lab.clusterctl("connect", "gpu-1", expect=2).err
 
 
 @pytest.mark.thorough

@@ -13,6 +13,7 @@ from orchestrator.provision import branch
 from orchestrator.runs.machines import HERE
 from orchestrator.store.runs import RunStore
 from orchestrator.supervisor import verdicts
+from tests.builders import new_run
 from tests.fake.jobs import checkpoint_files
 from tests.lab.sysfs import write
 from tests.simulated.conftest import JOB, SHARED, finished, job, story, trainers
@@ -197,6 +198,13 @@ def local_run(outputs_dir=False):
     status = RunStatus(state="succeeded", history=[attempt], notified=True)
     RunStore("a").create(RunRecord(name="a", spec=spec, status=status))
     return folder
+
+
+def test_rm_removes_several_runs(cli):
+    for name in "abc":
+        new_run(name)
+    assert cli("rm", "a", "b", "--yes", "--json").json["removed"] == ["a", "b"]
+    assert [each["name"] for each in cli("runs", "--json").json["runs"]] == ["c"]
 
 
 def test_rm_tells_of_a_local_runs_checkpoints_within_its_own_folder(cli):

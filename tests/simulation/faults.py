@@ -26,8 +26,9 @@ def crash_long_after_a_caught_error(run):
     if trainer := run.trainer():
         trainer.log += CAUGHT_OOM
         step = trainer.step
-        run.clock.wait(lambda: trainer.step > step + 2 or not trainer.is_alive)
-        if trainer.is_alive and trainer.step < run.steps:
+        # A frozen one may have no supervisor until all faults have healed.
+        run.clock.wait(lambda: trainer.step > step + 2 or not trainer.is_alive, 3600)
+        if trainer.is_alive and step + 2 < trainer.step < run.steps:
             trainer.crash(WORKER_DIED)
 
 

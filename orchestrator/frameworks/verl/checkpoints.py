@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.frameworks.common.settings import changed_settings
+from orchestrator.frameworks.common.settings import changed_settings, words_by_name
 from orchestrator.frameworks.verl.overrides import Override, parse_overrides, setting
 from orchestrator.node.prepare.epochs import EPOCHS, STEPS, epochs_for_any_data
 
@@ -30,7 +30,9 @@ def resume_command(command: Sequence[str], path: str) -> list[str]:
 
 
 def with_steps(command: Sequence[str], steps: int) -> list[str]:
-    return _with(command, [setting(STEPS, steps), setting(EPOCHS, epochs_for_any_data(steps))])
+    given = words_by_name(command).get(EPOCHS, "")
+    epochs = max(epochs_for_any_data(steps), int(given) if given.isdecimal() else 0)
+    return _with(command, [setting(STEPS, steps), setting(EPOCHS, epochs)])
 
 
 def branch_words(parent: Sequence[str], command: Sequence[str]) -> list[str]:
