@@ -14,6 +14,7 @@ from orchestrator.store.fleets import fleet_names, save_fleet
 from orchestrator.store.home import home
 from tests.builders import fleet_of, new_run
 
+pytestmark = pytest.mark.slow
 LOGIN = Login(hostname="127.0.0.1", port=9, user="ops", identity_files=("key",))
 LOG = "step:1 - critic/score/mean:0.5\nstep:2 - critic/score/mean:nan\nKeyError: 'ü'\n"
 

@@ -3,10 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from orchestrator.store.home import home
 from tests.simulated.conftest import job, trainers
 from tests.simulated.team import LR, hosts, started, status, submit
 from tests.simulated.team import world as world
+
+pytestmark = pytest.mark.slow
 
 
 def as_first_release(world, name):
