@@ -105,6 +105,7 @@ def test_a_new_container_waits_for_one_that_is_slow_to_die(lab):
     assert seen(lab, "after", "gpus") == ["2", "2"]
 
 
+@pytest.mark.thorough
 def test_a_resumed_run_keeps_its_image_though_the_tag_has_moved(lab):
     image = lab.push_image("moving:latest", {"VERSION": "first"})
     with lab.fault(None, "hold"):
@@ -185,6 +186,7 @@ def test_a_check_that_slept_until_the_runners_gave_up_starts_again(lab):
     assert check.returncode == 0, out + err
 
 
+@pytest.mark.thorough
 def test_a_check_whose_containers_vanish_starts_again(lab):
     with lab.fault(None, "hold"):
         check, limits = start_held_check(lab)
