@@ -60,7 +60,7 @@ def runs(json: options.Json = False) -> None:
         print_json({"runs": [each | {"settings": settings[each["name"]]} for each in listed]})
     elif not found:
         print("there are no runs yet; start one with: clusterctl submit ppo-gsm8k")
-        print("a team's are on its controller: clusterctl connect HOST")
+        print("to see a team's runs: clusterctl connect HOST")
     else:
         print_runs(records)
 
