@@ -142,6 +142,12 @@ def watch(dstack: "Dstack", name: str, hosts: Sequence[Host], wait: Wait) -> Ite
         if state is None:
             raise Failed(f"{name} was deleted from dstack", "run the command again")
         _require_gpus(dstack, state)
+        # One missed health check is enough for that, as when a shim restarts.
+        if any(job.found_no_host for job in state.jobs):
+            raise BadContainers(
+                f"dstack offered hosts for {name}, and then found none free",
+                "clusterctl fleet status",
+            )
         if wait.elapsed - looked_at > _CONTAINER_LOOK_SECONDS:
             gone_before, gone, looked_at = gone, containers.lost(state, hosts), wait.elapsed
             # Twice, because dstack hears of a job's proper end a moment after Docker does.

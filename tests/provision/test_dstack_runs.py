@@ -1,6 +1,7 @@
 """What is done when dstack and the hosts' Docker disagree, under a clock that is only counted."""
 
 import contextlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -106,6 +107,20 @@ def test_missing_gpus_restart_the_idle_shims_and_the_task_twice(world, stays, re
         dstack_runs.with_restarts(world, "amd-ray", CLUSTER, attempt)
     once = ["abort", *(f"restart the shim on {host}" for host in restarted)]
     assert sorted(world.actions) == sorted([*once, *once, "abort"])
+
+
+def test_a_task_starts_again_if_dstack_lost_a_host_between_its_offer_and_the_start(world):
+    """That happens when its health check meets a shim that is restarting."""
+    refused = state_of("terminated", "failed", status="failed")
+    jobs = [replace(job, failed_by_itself=False, found_no_host=True) for job in refused.jobs]
+    states = iter([replace(refused, jobs=jobs), state_of("running", "running")])
+
+    def attempt():
+        world.state = next(states)
+        return next(dstack_runs.watch(world, "amd-ray", HOSTS, Wait(100)))
+
+    assert dstack_runs.with_restarts(world, "amd-ray", CLUSTER, attempt).is_up
+    assert world.actions == ["abort"]
 
 
 def test_only_our_own_stopped_containers_are_waited_for(world):

@@ -46,6 +46,7 @@ class NodeState:
     status: str
     problem: str | None
     failed_by_itself: bool = False
+    found_no_host: bool = False
 
 
 @dataclass(frozen=True)
@@ -246,6 +247,7 @@ def _task_state(run: Any) -> TaskState:
                 status=last.status.value,
                 problem=_problem(last),
                 failed_by_itself=bool(last.exit_status),
+                found_no_host=last.termination_reason == "failed_to_start_due_to_no_capacity",
             )
         )
     config = run.run_spec.configuration
