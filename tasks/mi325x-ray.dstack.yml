@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 23b3ccf0ecbe50f7
-# clusterctl-seal v1 8d13b2afc59b42f4
+  clusterctl_fit: 2a3e98e19a823a6d
+# clusterctl-seal v1 baa4626c232b4bb9

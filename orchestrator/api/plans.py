@@ -1,6 +1,6 @@
 """A training job's arguments, and its plan. Nothing here loads an SSH or HTTP library."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from orchestrator.models.recipe import load_recipe
 from orchestrator.models.run import FabricCheckOptions, Policy, RunRecord
 from orchestrator.planning import branch
 from orchestrator.planning import plan as plans
+from orchestrator.planning.data_preview import DataPreview
 from orchestrator.planning.plan import Submission
 from orchestrator.planning.sweep import plan_each
 from orchestrator.store.generated import sealed
@@ -25,6 +26,7 @@ class SubmitOptions(PlacementOptions, PolicyOptions, total=False):
     local: bool
     model: str | Path | None
     data: str | Path | None
+    columns: Mapping[str, str] | None
     image: str | None
     checkpoint_dir: str | Path | None
     secret: Sequence[str] | None
@@ -51,6 +53,8 @@ class Plan:
     memory: Memory
     name: str
     overrides: list[str]
+    # None unless the data is on this machine.
+    data: DataPreview | None = None
 
 
 @checked
@@ -80,7 +84,14 @@ def _public(planned: plans.Plan) -> Plan:
     notes = [*launch.notes, *launch.warnings]
     words = list(planned.submission.overrides)
     return Plan(
-        launch.command, launch.prepare, files, notes, launch.memory, planned.run.name, words
+        launch.command,
+        launch.prepare,
+        files,
+        notes,
+        launch.memory,
+        planned.run.name,
+        words,
+        planned.data,
     )
 
 
@@ -99,15 +110,18 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
         image=options.get("rccl_image"),
         binary=options.get("rccl_binary"),
     )
+    policy = Policy(**arguments.policy(options))
+    loaded = load_recipe(str(arguments.location(recipe)))
+    data = arguments.location(options.get("data"))
     return Submission(
-        policy=Policy(**arguments.policy(options)),
-        recipe=load_recipe(str(arguments.location(recipe))),
+        policy=policy,
+        recipe=loaded.for_inputs(data, options.get("columns") or {}),
         overrides=list(overrides),
         name=options.get("name"),
         where=arguments.placement(options, arguments.location(options.get("checkpoint_dir"))),
         image=options.get("image"),
         model=arguments.location(options.get("model")),
-        data=arguments.location(options.get("data")),
+        data=data,
         secrets=options.get("secret") or [],
         gate=None if options.get("skip_check") else gate,
         on_finish=arguments.webhook_url(options),

@@ -99,3 +99,10 @@ def env(assignments: list[str] | None) -> dict[str, str]:
             raise BadInput("--env takes NAME=VALUE", "--env NCCL_IB_TC=104")
         variables[name] = value
     return variables
+
+
+def columns(assignments: list[str] | None) -> dict[str, str]:
+    pairs = [each.partition("=") for each in assignments or []]
+    if not all(equals for _, equals, _ in pairs):
+        raise BadInput("--columns takes PART=COLUMN", "--columns prompt=Q --columns answer=A")
+    return {part: column for part, _, column in pairs}

@@ -26,6 +26,15 @@ def submit(
     ] = False,
     model: Annotated[str | None, Option("--model", help="A hub name or a folder.")] = None,
     data: Annotated[str | None, Option("--data", help="A hub name, a folder or a file.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(
+            "--columns",
+            metavar="PART=COLUMN",
+            help="Where the data has its prompt, answer or system prompt: a column, or a "
+            "template such as '{context}\\n{question}'; repeatable.",
+        ),
+    ] = None,
     image: options.Image = None,
     checkpoint_dir: options.CheckpointDir = None,
     name: Annotated[str | None, Option("--name", help="The run's name.")] = None,
@@ -80,6 +89,7 @@ def submit(
         "local": local,
         "model": model,
         "data": data,
+        "columns": options.columns(columns),
         "image": image,
         "checkpoint_dir": checkpoint_dir,
         "fleet": fleet,
@@ -112,6 +122,8 @@ def submit(
     if dry_run:
         plan = plans.plan(recipe, overrides or [], **given)
         print_dry_run(plan.files, json, plan.command, plan.prepare, sweeps.facts_of(plan))
+        if not json:
+            sweeps.print_data(plan)
         return
     from orchestrator.api import runs
 

@@ -1,5 +1,6 @@
 """`submit --sweep`: several plans or runs at once."""
 
+import json
 import logging
 import signal
 from collections.abc import Sequence
@@ -19,7 +20,15 @@ log = logging.getLogger(__name__)
 
 
 def facts_of(plan: "Plan") -> dict[str, Any]:
-    return {"notes": plan.notes, "memory": asdict(plan.memory)}
+    data = asdict(plan.data) if plan.data else None
+    return {"notes": plan.notes, "memory": asdict(plan.memory), "data": data}
+
+
+def print_data(plan: "Plan") -> None:
+    if plan.data:
+        print(f"\n# ---- the first of {plan.data.rows:,} rows, as the trainer gets it")
+        for line in json.dumps(plan.data.first_row, indent=2, ensure_ascii=False).split("\n"):
+            print(f"# {line}")
 
 
 def print_plans(plans: "Sequence[Plan]", as_json: bool) -> None:
@@ -29,6 +38,7 @@ def print_plans(plans: "Sequence[Plan]", as_json: bool) -> None:
         return
     first = plans[0]
     print_dry_run(first.files, as_json=False, command=first.command, prepare=first.prepare)
+    print_data(first)
     print(f"\n# ---- the sweep; the above is {first.name}, and --json has them all")
     common = set(first.overrides).intersection(*(each.overrides for each in plans))
     rows = [(p.name, " ".join(w for w in p.overrides if w not in common) or None) for p in plans]

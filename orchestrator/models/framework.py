@@ -129,6 +129,8 @@ class Launch:
     rollouts_dir: str | None = None
     # Those in its settings, and whether it writes each. They are mounted unless the image has them.
     host_paths: Mapping[str, bool] = field(default_factory=dict)
+    # What the data's rows are converted to; None where the trainer reads them as they are.
+    row_format: str | None = None
 
     @property
     def enter(self) -> str:

@@ -1,7 +1,7 @@
 """A recipe: a trainer, its image and its arguments. The shipped ones are in `recipes/`."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -48,6 +48,14 @@ class Size(BaseModel, extra="forbid"):
     gpu: str = "MI325X:8"
 
 
+class Columns(BaseModel, extra="forbid", use_attribute_docstrings=True):
+    prompt: str | None = Field(None, min_length=1)
+    """A column, or a template such as "{context}\\n{question}"."""
+    answer: str | None = Field(None, min_length=1)
+    system: str | None = Field(None, min_length=1)
+    """The system prompt."""
+
+
 class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     """A clusterctl recipe."""
 
@@ -80,6 +88,8 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     """A hub name, or a JSON Lines, CSV or parquet file or folder."""
     eval_data: str | None = None
     """A second set, for validation."""
+    columns: Columns | None = None
+    """Where the data has its prompt and its answer, if not under the usual names."""
     max_rows: int | None = Field(None, ge=1)
     """For supervised trainers: use only the first rows of the data."""
     most_rows: int | None = Field(None, ge=1, json_schema_extra={"deprecated": True})
@@ -123,6 +133,24 @@ class Recipe(BaseModel, extra="forbid", use_attribute_docstrings=True):
     _foreign_keys: set[str] = PrivateAttr(set())
     _files_folder: Path = PrivateAttr(Path())
     _added_overrides: list[str] = PrivateAttr([])
+    # `max_rows` stands in the file that names `data`, and so was chosen for that set.
+    _caps_own_data: bool = PrivateAttr(default=False)
+
+    def for_inputs(self, data: str | None, columns: Mapping[str, str]) -> "Recipe":
+        """With what --data and --columns change in it."""
+        changes: dict[str, object] = {}
+        if data not in (None, self.data) and self._caps_own_data:
+            changes |= {"max_rows": None, "most_rows": None}
+        for key, value in columns.items():
+            if key not in Columns.model_fields:
+                raise BadInput(
+                    f"--columns: there is no '{key}'", choices_hint(key, Columns.model_fields)
+                )
+            if not value:
+                raise BadInput(f"--columns: {key} is empty", f"--columns {key}=NAME")
+        if columns:
+            changes["columns"] = (self.columns or Columns()).model_copy(update=columns)
+        return self.model_copy(update=changes)
 
     @property
     def added_overrides(self) -> list[str]:
@@ -187,7 +215,9 @@ def load_recipe(name: str) -> Recipe:
     folder = values.pop("files_folder", path.parent)
     added = values.pop("added_overrides", [])
     foreign = values.pop("foreign_keys", set())
+    caps_own_data = values.pop("caps_own_data", False)
     recipe = Recipe(**values)
+    recipe._caps_own_data = caps_own_data
     recipe._foreign_keys = foreign
     recipe._files_folder, recipe._added_overrides = folder, added
     if not recipe.framework:
@@ -203,6 +233,7 @@ def _values(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     own = recipe.model_dump(exclude_unset=True, exclude={"extends"})
     own["files"] = [_shipped(folder, name, path) for name in recipe.files]
     own |= {"files_folder": folder} if recipe.files else {}
+    own |= {"caps_own_data": "data" in own} if recipe.max_rows else {}
     for key in _INPUTS:
         if own.get(key) and (own[key].startswith(".") or (folder / own[key]).exists()):
             own[key] = str(folder / own[key])

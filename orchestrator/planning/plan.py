@@ -22,6 +22,7 @@ from orchestrator.models.validation import (
 )
 from orchestrator.node.prepare import toy
 from orchestrator.planning import branch, check_task, placement, sources, training_task
+from orchestrator.planning.data_preview import DataPreview, preview
 from orchestrator.store.home import home
 from orchestrator.store.runs import RunStore
 
@@ -73,6 +74,7 @@ class Plan:
     image: str | None = None
     secrets: Sequence[str] = ()
     origin: Origin | None = None
+    data: DataPreview | None = None
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -111,7 +113,9 @@ class Plan:
         named = [[str(s), s.version if s.local_path else ""] for s in self.sources.values()]
         shape = [self.request.nodes, self.image, submission.local]
         # Without the later keys, a submit still finds the same job of an earlier release.
-        unset = {key for key in ("pip", "volumes") if not getattr(submission.recipe, key)}
+        unset = {
+            key for key in ("pip", "volumes", "columns") if not getattr(submission.recipe, key)
+        }
         recipe = submission.recipe.model_dump(exclude=unset)
         origin = [str(self.origin)] if self.origin else []
         return digest([recipe, list(submission.overrides), given, named, shape, *origin])
@@ -198,8 +202,10 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
     if submission.origin is not None:
         fleet = cluster.fleet_name if cluster else None
         origin = branch.origin_of(submission.origin, request, launch, fleet, submission.record_of)
+    rows, notes = preview(request, launch)
+    launch = replace(launch, notes=[*launch.notes, *notes])
     _log_notes(request, launch)
-    return Plan(submission, run, request, launch, cluster, image, list(values), origin)
+    return Plan(submission, run, request, launch, cluster, image, list(values), origin, rows)
 
 
 def _log_notes(request: Request, launch: Launch) -> None:

@@ -80,7 +80,7 @@ def test_with_eval_data_no_training_row_is_held_out(tmp_path, monkeypatch):
     folder = planned.prepare[planned.prepare.index("--eval-data") + 4]
     assert f"data.val_files={folder}/test.parquet" in planned.command
     for name, use in (("rows.csv", "train"), ("eval.csv", "test")):
-        prepare._prepare_data("gsm8k", "path", name, str(tmp_path / use), use)
+        prepare._prepare_data(["gsm8k", "path", name, str(tmp_path / use)], {}, use)
     assert {name: len(rows) for name, rows in written.items()} == {
         "train.parquet": 2000,
         "test.parquet": 7,

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.node.prepare import cache
-from orchestrator.node.prepare.formats import INSTRUCTION, convert
+from orchestrator.node.prepare.formats import INSTRUCTION, Conversion
 from orchestrator.node.prepare.readers import DataError
 from tests.conftest import shared
 
@@ -21,11 +21,11 @@ ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 
 
 def read(name, row_format="gsm8k"):
-    return list(cache.read_splits("path", str(name), row_format)["train"])
+    return list(cache.read_splits("path", str(name), Conversion(row_format, {}))["train"])
 
 
 def test_all_of_gsm8k_is_read():
-    splits = cache.read_splits("path", str(shared("data/gsm8k")), "gsm8k")
+    splits = cache.read_splits("path", str(shared("data/gsm8k")), Conversion("gsm8k", {}))
     train, test = list(splits["train"]), list(splits["test"])
     assert (len(train), len(test)) == (7473, 1319)
     assert train[0]["reward_model"]["ground_truth"] == "72"
@@ -154,7 +154,7 @@ def test_json_that_would_be_misread(line, message):
 
 
 def final_answer(text):
-    (row,) = convert([("line 1", {"question": "?", "answer": text})], "gsm8k")
+    (row,) = Conversion("gsm8k", {})([("line 1", {"question": "?", "answer": text})])
     return row["reward_model"]["ground_truth"]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.node.prepare import cache, hub, model_pins, verl
+from orchestrator.node.prepare.formats import Conversion
 from orchestrator.node.ray import on_each_node
 from tests.frameworks.test_verl import needs_verl
 from tests.node.mock_hub import MockHub
@@ -185,7 +186,7 @@ def test_a_data_set_comes_from_the_hub_and_then_from_the_cache(server, monkeypat
     server.push("team/sums", {name: text.encode() for name, text in files.items()})
 
     def answers(name):
-        rows = cache.read_splits("hub", name, "gsm8k")["train"]
+        rows = cache.read_splits("hub", name, Conversion("gsm8k", {}))["train"]
         return [row["reward_model"]["ground_truth"] for row in rows]
 
     assert answers("team/sums") == ["2"]

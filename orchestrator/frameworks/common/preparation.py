@@ -1,31 +1,9 @@
 """Checks a job's inputs here, and builds the command that readies them on the nodes."""
 
-from pathlib import Path
-
 from orchestrator.errors import BadInput
-from orchestrator.models.cluster import digest
+from orchestrator.frameworks.common.data import columns_json, contents, folder_of
 from orchestrator.models.framework import Request, Source
 from orchestrator.models.recipe import Checkout
-from orchestrator.node.prepare import cache, formats, readers
-
-_FORMATS_HINT = "see 'Your own data' in docs/recipes.md"
-
-
-def count_rows(data: Source, row_format: str) -> dict[str, int] | None:
-    """Reads every row of a set on this machine as the nodes will. None for any other set."""
-    if data.local_path is None:
-        return None
-    try:
-        splits = cache.read_splits("path", str(data.local_path), row_format)
-        return {name: sum(1 for _ in own) for name, own in splits.items()}
-    except (readers.DataError, OSError) as error:
-        raise BadInput(str(error), _FORMATS_HINT) from error
-
-
-def data_folder(request: Request, data: Source, *variant: object) -> str:
-    """A change to the conversion gives another folder too."""
-    conversion = [Path(str(module.__file__)).read_text() for module in (readers, formats)]
-    return f"{request.cache_dir}/data/{digest([data.kind, data.version, variant, conversion])}"
 
 
 def source_of(request: Request) -> tuple[str | None, list[str]]:
@@ -51,6 +29,8 @@ class Preparation:
 
     def __init__(self, request: Request, through_ray: bool) -> None:
         self._request = request
+        # That of the first set, which is the one to train on.
+        self.row_format: str | None = None
         self.command = ["python3", "-m", "clusterctl_node.prepare"]
         self.command += ["--through-ray"] if through_ray else []
 
@@ -76,11 +56,15 @@ class Preparation:
         max_rows: int | None = None,
     ) -> str:
         assert data is not None
-        counts = count_rows(data, row_format)
+        found = contents(self._request, data, row_format)
+        counts = found.rows if found else None
         if counts and min(counts["train"], max_rows or counts["train"]) < min_rows:
             message = f"the {counts['train']} rows in {data} do not fill one batch of {min_rows}"
             raise BadInput(message, "lower the batch size, or add rows")
-        file = f"{data_folder(self._request, data, row_format, max_rows)}/train{suffix}"
+        file = f"{folder_of(self._request, data, row_format, max_rows)}/train{suffix}"
+        if self.row_format is None:
+            self.row_format = row_format
+            self.command += ["--columns", columns_json(self._request)]
         self.command += ["--data", row_format, data.kind, data.location, file]
         self.command += [f"--most-rows={max_rows}"] if max_rows else []
         return file

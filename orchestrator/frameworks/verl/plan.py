@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from orchestrator.errors import BadInput, Problem, choices_hint
+from orchestrator.frameworks.common import data as data_sets
 from orchestrator.frameworks.common import preparation
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.settings import host_paths
@@ -172,6 +173,7 @@ def plan(request: Request) -> Launch:
         outputs_dir=request.outputs_dir,
         rollouts_dir=str(PurePosixPath(request.outputs_dir, str(dumps))) if dumps else None,
         host_paths=host_paths(settings, request),
+        row_format=row_format if prepares_data else None,
     )
 
 
@@ -181,7 +183,7 @@ def _data_sets(request: Request, row_format: str) -> dict[str, list[str]]:
     return {
         flag: [
             *(row_format, data.kind, data.location),
-            preparation.data_folder(request, data, row_format, *uses[flag]),
+            data_sets.folder_of(request, data, row_format, *uses[flag]),
         ]
         for flag, data in (("--data", request.data), ("--eval-data", request.eval_data))
         if data
@@ -201,6 +203,7 @@ def _prepare_command(
         command += ["--hub-model", name, models.folder_of(name, request)]
     for flag, words in sets.items():
         command += [flag, *words]
+    command += ["--columns", data_sets.columns_json(request)] if sets else []
     command += preparation.source_of(request)[1]
     command += [f"--python-path={folder}" for folder in _python_path(request)]
     command += [f"--imports={each}" for each in reward.imports(settings, request).values()]
@@ -332,11 +335,14 @@ def _data_problems(
     batch, data = settings.get(batches.BATCH), request.data
     assert data
     try:
-        counts = preparation.count_rows(data, row_format)
-        if request.eval_data:
-            preparation.count_rows(request.eval_data, row_format)
+        found = data_sets.contents(request, data, row_format)
+        for_eval = request.eval_data and data_sets.contents(request, request.eval_data, row_format)
     except BadInput as error:
         return error.problems
+    sources = [name for each in (found, for_eval) if each for name in each.data_sources]
+    if unscored := list(reward.source_problems(sources, settings, request)):
+        return unscored
+    counts = found.rows if found else None
     is_whole = request.eval_data or "test" in (counts or {})
     rows = counts and counts["train"] - (0 if is_whole else held_out(counts["train"]))
     if isinstance(rows, int) and isinstance(batch, int) and rows < batch:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
 from . import hub, toy
-from .formats import Row, convert
+from .formats import Conversion, Row
 from .readers import DataError, Located, find_splits, read_rows
 
 _MAX_HELD_OUT = 500
@@ -36,7 +36,7 @@ def make_once(folder: Path, fill: Callable[[Path], object]) -> None:
                     raise
 
 
-def read_splits(kind: str, location: str, row_format: str) -> dict[str, Iterator[Row]]:
+def read_splits(kind: str, location: str, convert: Conversion) -> dict[str, Iterator[Row]]:
     """`train` and, where the set has one, `test`. The rows are read as they are asked for."""
     splits: dict[str, Iterable[Located]]
     if kind == "path":
@@ -51,7 +51,7 @@ def read_splits(kind: str, location: str, row_format: str) -> dict[str, Iterator
         own = {"train": loaded["train" if "train" in loaded else next(iter(loaded))]}
         own.update({"test": loaded["test"]} if "train" in loaded and "test" in loaded else {})
         splits = {name: _numbered(f"{location} {name}", rows) for name, rows in own.items()}
-    return {name: _not_empty(convert(rows, row_format), location) for name, rows in splits.items()}
+    return {name: _not_empty(convert(rows), location) for name, rows in splits.items()}
 
 
 def _numbered(name: str, rows: Iterable[object]) -> Iterator[Located]:
@@ -79,4 +79,11 @@ def write_rows(rows: Iterable[Row], file: Path) -> None:
         return
     import pyarrow.parquet
 
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(rows)), file)
+    # `Table.from_pylist` would keep only the columns of the first row.
+    listed, columns = list(rows), {}
+    for name in dict.fromkeys(name for row in listed for name in row):
+        try:
+            columns[name] = pyarrow.array([row.get(name) for row in listed])
+        except (pyarrow.ArrowException, OverflowError) as error:
+            raise DataError(f"'{name}' must hold one type of value in all rows: {error}") from error
+    pyarrow.parquet.write_table(pyarrow.table(columns), file)

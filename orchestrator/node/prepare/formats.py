@@ -2,132 +2,188 @@
 
 from __future__ import annotations
 
-import json
-import re
 from typing import Any, Callable, Dict, Iterable, Iterator, Mapping
 
+from . import answers, turns
+from .columns import Cells, as_text, is_empty, names_in
 from .readers import DataError, Located
+from .turns import Turn
 
 Row = Dict[str, Any]
 INSTRUCTION = 'Let\'s think step by step and output the final answer after "####".'
-_PROMPTS = ("question", "prompt", "problem", "instruction", "input")
-_ANSWERS = ("answer", "label", "ground_truth", "completion", "response", "output")
+BOX_INSTRUCTION = "Let's think step by step and output the final answer within \\boxed{}."
+# verl picks its reward function by these names.
+_GSM8K, _MATH = "openai/gsm8k", "lighteval/MATH"
 _VERL_COLUMNS = ("data_source", "prompt", "reward_model")
-_NUMBER = r"(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?)"
-_MARKED = re.compile(r"####\s*((?:(?!####).)*)")
-# Punctuation and a unit may follow the number, but nothing that would change its value.
-_UNIT = r"(?: ?%)?[.,;]?(?:\s+(?!hundred|thousand|[bm]illion|trillion)[^\W\d_]+[.,]?)*"
+# Longer than this, a text with no marked answer is a worked solution.
+_MAX_LABEL = 300
 
 
-def _column(row: Mapping[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:
-    by_name = {str(name).strip().lower(): name for name in row}
-    name = next((by_name[each] for each in names if each in by_name), None)
+def _prompt_and_answer(cells: Cells) -> tuple[list[Turn], str]:
+    """Of a conversation, the last turn is the answer."""
+    is_split = cells.has("prompt") and cells.has("answer")
+    name = None if is_split else turns.conversation_column(cells)
     if name is None:
-        raise DataError(
-            f"there is no column '{names[0]}' (or {', '.join(names[1:])}); "
-            f"the columns are {', '.join(map(str, row))}"
-        )
-    value = row[name]
-    if value is None or value != value or value == [] or not str(value).strip():
-        raise DataError(f"'{name}' is empty")
-    return name, value
+        return turns.prompt(cells), as_text(cells.part("answer")[1])
+    whole = turns.conversation(cells, name)
+    if whole[-1]["role"] != "assistant":
+        return whole, as_text(cells.part("answer")[1])
+    if len(whole) == 1:
+        raise DataError(f"'{name}' has an answer and no question")
+    return whole[:-1], as_text(cells.part("answer")[1]) if cells.has("answer") else whole[-1][
+        "content"
+    ]
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+def _is_verls(cells: Cells) -> bool:
+    return not cells.given and all(column in cells.row for column in _VERL_COLUMNS)
 
 
-def _turns(name: str, value: object) -> list[dict[str, str]]:
-    def is_turn(turn: object) -> bool:
-        return isinstance(turn, Mapping) and all(
-            isinstance(turn.get(k), str) for k in ("role", "content")
-        )
-
-    if not isinstance(value, list) or not all(map(is_turn, value)):
-        raise DataError(f"'{name}' is not a list of objects with a role and a content")
-    return [{"role": turn["role"], "content": turn["content"]} for turn in value]
-
-
-def _chat(row: Mapping[str, Any], names: tuple[str, ...], role: str) -> list[dict[str, str]]:
-    name, value = _column(row, names)
-    if isinstance(value, list):
-        return _turns(name, value)
-    text = _text(value)
-    # Alpaca's format splits a prompt into two columns.
-    if name == "instruction" and row.get("input"):
-        text += f"\n\n{_text(row['input'])}"
-    return [{"role": role, "content": text}]
-
-
-def _for_own_reward(row: Mapping[str, Any], index: int) -> Row:
+def _for_own_reward(cells: Cells, index: int) -> Row:
     """The reward function gets the answer as `ground_truth`, and every column in `extra_info`."""
-    if all(column in row for column in _VERL_COLUMNS):
-        return dict(row)
-    (prompt_column, _), (answer_column, answer) = _column(row, _PROMPTS), _column(row, _ANSWERS)
-    as_text = {prompt_column: _text(row[prompt_column]), answer_column: _text(answer)}
+    if _is_verls(cells):
+        cells.used.update(cells.row)
+        return dict(cells.row)
+    prompt, answer = _prompt_and_answer(cells)
+    # As texts, since parquet takes no column that holds 4 in one row and "1/2" in another.
+    extra = {k: as_text(each) if k in cells.used else each for k, each in cells.row.items()}
     return {
         "data_source": "own",
-        "prompt": _chat(row, _PROMPTS, "user"),
-        "reward_model": {"style": "rule", "ground_truth": _text(answer)},
-        "extra_info": {**row, **as_text, "index": index},
+        "prompt": prompt,
+        "reward_model": {"style": "rule", "ground_truth": answer},
+        "extra_info": {**extra, "index": index},
     }
 
 
-def _final_number(answer: str) -> str:
-    # Without a digit it is a Markdown heading.
-    marked = [text for text in _MARKED.findall(answer) if any(map(str.isnumeric, text))]
-    text = (marked[-1] if marked else answer).strip()
-    number = re.fullmatch(_NUMBER + (_UNIT if marked else ""), text, re.IGNORECASE)
-    if number is None:
-        raise DataError(
-            f"the answer is no plain number, alone or after a final '####': {text[-40:]!r}; "
-            "write one as 1250 or -0.5, since other answers need a reward function of your own"
-        )
-    # verl compares texts, so a spreadsheet's 12.0 would never equal a model's 12.
-    return re.sub(r",|\.0+$", "", number[1])
-
-
-def _for_gsm8k_reward(row: Mapping[str, Any], index: int) -> Row:
-    converted = _for_own_reward(row, index)
-    if "data_source" in row and "reward_model" in row:
+def _for_verls_rewards(cells: Cells, index: int) -> Row:
+    converted = _for_own_reward(cells, index)
+    if _is_verls(cells):
         return converted
     reward = converted["reward_model"]
-    reward["ground_truth"] = _final_number(reward["ground_truth"])
-    converted["prompt"][-1]["content"] += f" {INSTRUCTION}"
-    # verl picks its GSM8K reward function by this name.
-    return {**converted, "data_source": "openai/gsm8k"}
+    answer = reward["ground_truth"]
+    if number := answers.number(answer):
+        reward["ground_truth"], source = number, _GSM8K
+        converted["prompt"][-1]["content"] += f" {INSTRUCTION}"
+    elif boxed := answers.boxed(answer):
+        reward["ground_truth"], source = boxed, _MATH
+        _ask_for_a_box(converted["prompt"])
+    else:
+        has_box = answers.boxed(as_text(cells.peek("solution")))
+        raise DataError(
+            "the answer is no plain number, alone or after a final '####': "
+            f"{(answers.marked(answer) or answer.strip())[-40:]!r}; write one as 1250 or -0.5, "
+            "or put it in \\boxed{}, since other answers need a reward function of your own"
+            + (". Here, --columns answer=solution takes the boxed one" if has_box else "")
+        )
+    return {**converted, "data_source": source}
 
 
-def _prompt_and_label(row: Mapping[str, Any], _: int) -> Row:
-    converted = {"prompt": _chat(row, _PROMPTS, "user"), "label": _text(_column(row, _ANSWERS)[1])}
-    return {**converted, **({"metadata": row["metadata"]} if row.get("metadata") else {})}
+def _ask_for_a_box(prompt: list[Turn]) -> None:
+    if not any("\\boxed" in turn["content"] for turn in prompt):
+        prompt[-1]["content"] += f" {BOX_INSTRUCTION}"
 
 
-def _messages(row: Mapping[str, Any], _: int) -> Row:
-    names = {str(name).strip().lower() for name in row}
-    if "messages" not in names and names & set(_PROMPTS):
-        return {"messages": _chat(row, _PROMPTS, "user") + _chat(row, _ANSWERS, "assistant")}
-    name, value = _column(row, ("messages", *_PROMPTS))
-    try:
-        turns = _turns(name, json.loads(value) if isinstance(value, str) else value)
-    except json.JSONDecodeError as error:
-        raise DataError(f"'{name}' is not JSON: {error.msg}") from error
-    return {"messages": turns}
+def _prompt_and_label(cells: Cells, _: int) -> Row:
+    prompt, label = _prompt_and_answer(cells)
+    metadata = {"metadata": cells.take("metadata")} if cells.row.get("metadata") else {}
+    return {"prompt": prompt, "label": label, **metadata}
 
 
-FORMATS: dict[str, Callable[[Mapping[str, Any], int], Row]] = {
-    "gsm8k": _for_gsm8k_reward,
+def _boxed_answer(cells: Cells, index: int) -> Row:
+    """For a reward that compares the label with what the model puts in a box."""
+    converted = _prompt_and_label(cells, index)
+    label = converted["label"]
+    if boxed := answers.boxed(label):
+        converted["label"] = boxed
+    elif marked := answers.marked(label):
+        converted["label"] = answers.number(label) or marked
+    elif len(label) > _MAX_LABEL:
+        raise DataError(
+            f"the answer has {len(label)} characters, and no \\boxed{{}} or '####' marks its "
+            "result, so no response could equal it. Name another with --columns answer=NAME"
+        )
+    _ask_for_a_box(converted["prompt"])
+    return converted
+
+
+def _messages(cells: Cells, _: int) -> Row:
+    is_split = cells.has("prompt") and cells.has("answer")
+    if name := turns.conversation_column(cells, is_split):
+        messages = turns.conversation(cells, name)
+    else:
+        messages = turns.prompt(cells)
+    if not name or "answer" in cells.given:
+        # Beside a bare result, the worked solution is the text to learn.
+        name, answer = cells.part("answer", () if cells.is_of_release_1 else ("solution",))
+        if name == "reward_model.ground_truth" and "answer" not in cells.given:
+            raise DataError(
+                "verl's rows hold a result to check, and no response to learn. "
+                "Name one, as in --columns answer=extra_info.answer"
+            )
+        messages += turns.reply(cells, name, answer)
+    if cells.is_of_release_1:
+        return {"messages": messages}
+    if not any(turn["role"] == "assistant" for turn in messages):
+        raise DataError("no turn is the assistant's, so there is nothing to learn")
+    has_tools = not is_empty(cells.peek("tools"))
+    return {"messages": messages, **({"tools": cells.take("tools")} if has_tools else {})}
+
+
+def _text_messages(cells: Cells, index: int) -> Row:
+    """For a trainer whose template reads only a turn's role and content."""
+    converted = _messages(cells, index)
+    for key in ("tools", "tool_calls", "function_call", "reasoning_content"):
+        if any(each.get(key) for each in (converted, *converted["messages"])):
+            raise DataError(
+                f"this trainer would leave out '{key}'. Write it into the turns' content, "
+                "or train with the LoRA recipe, which uses the model's own template"
+            )
+    return converted
+
+
+FORMATS: dict[str, Callable[[Cells, int], Row]] = {
+    "gsm8k": _for_verls_rewards,
     "own-reward": _for_own_reward,
     "prompt-label": _prompt_and_label,
+    "boxed-answer": _boxed_answer,
     "messages": _messages,
+    "text-messages": _text_messages,
 }
 
 
-def convert(rows: Iterable[Located], row_format: str) -> Iterator[Row]:
-    for index, (place, row) in enumerate(rows):
-        try:
-            if not isinstance(row, Mapping):
-                raise DataError("the row is not an object with columns")
-            yield FORMATS[row_format](row, index)
-        except DataError as error:
-            raise DataError(f"{place}: {error}") from error
+class Conversion:
+    """`columns` is None only in the stored command of a run that an earlier release started."""
+
+    def __init__(
+        self, row_format: str, columns: Mapping[str, str] | None, is_for_eval: bool = False
+    ) -> None:
+        self.row_format, self._columns, self._is_for_eval = row_format, columns, is_for_eval
+        # Dictionaries, to keep the order of the file.
+        self._seen: dict[str, None] = {}
+        self._used: set[str] = set()
+
+    @property
+    def unused_columns(self) -> list[str]:
+        """Of the rows so far."""
+        return [str(name) for name in self._seen if name not in self._used]
+
+    def _cells(self, row: Mapping[str, Any]) -> Cells:
+        cells = Cells(row, self._columns)
+        names = [name for each in cells.given.values() for name in names_in(each)]
+        # A set for evaluation often comes from elsewhere, with another layout.
+        if self._is_for_eval and not all(cells.first_of([name]) for name in names):
+            return Cells(row, {})
+        return cells
+
+    def __call__(self, rows: Iterable[Located]) -> Iterator[Row]:
+        for index, (place, row) in enumerate(rows):
+            try:
+                if not isinstance(row, Mapping):
+                    raise DataError("the row is not an object with columns")
+                cells = self._cells(row)
+                converted = FORMATS[self.row_format](cells, index)
+            except DataError as error:
+                raise DataError(f"{place}: {error}") from error
+            self._seen.update(dict.fromkeys(row))
+            self._used |= cells.used
+            yield converted

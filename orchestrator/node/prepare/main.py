@@ -16,6 +16,7 @@ from ..container import problem_with, say, with_python_path
 from ..git import check_out
 from ..ray.on_each_node import ready_every_node
 from . import cache, hub, toy
+from .formats import Conversion
 
 
 def _model(kind: str, location: str, folder: Path) -> None:
@@ -40,9 +41,9 @@ def _require_architecture(folder: Path, claims: list[list[str]]) -> None:
         )
 
 
-def _data(row_format: str, kind: str, location: str, file: Path, max_rows: int | None) -> None:
+def _data(convert: Conversion, kind: str, location: str, file: Path, max_rows: int | None) -> None:
     def fill(draft: Path) -> None:
-        rows = cache.read_splits(kind, location, row_format)["train"]
+        rows = cache.read_splits(kind, location, convert)["train"]
         cache.write_rows(itertools.islice(rows, max_rows), draft / file.name)
 
     cache.make_once(file.parent, fill)
@@ -66,8 +67,9 @@ def prepare_node(options: argparse.Namespace) -> None:
     if options.source:
         repository, commit, folder = options.source
         cache.make_once(Path(folder), lambda draft: check_out(repository, commit, draft))
-    for row_format, kind, location, file in options.data:
-        _data(row_format, kind, location, Path(file), options.max_rows)
+    for index, (row_format, kind, location, file) in enumerate(options.data):
+        convert = Conversion(row_format, options.columns, is_for_eval=index > 0)
+        _data(convert, kind, location, Path(file), options.max_rows)
     if options.model:
         _model(options.model[0], options.model[1], Path(options.model[2]))
         claims = [claim.split(":") for claim in options.expect]
@@ -86,6 +88,7 @@ def main() -> None:
     parser.add_argument(
         "--data", nargs=4, action="append", default=[], help="FORMAT KIND LOCATION FILE"
     )
+    parser.add_argument("--columns", type=json.loads)
     parser.add_argument("--most-rows", dest="max_rows", type=int)
     parser.add_argument("--python-path", action="append", default=[])
     parser.add_argument("--convert-into", type=Path)

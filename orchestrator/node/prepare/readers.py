@@ -13,6 +13,8 @@ from typing import IO, Any, Iterator, Tuple
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".json")
+_SPLITS = ("train", "test")
+_METADATA = re.compile(r"(dataset_infos?|dataset_dict|state)\.json")
 # Excel's line that names the separator, or a comment. A column may be called "#".
 _BEFORE_HEADING = re.compile(r"sep=| *#(?! *[,;\t|])", re.IGNORECASE)
 _TOTAL_LABEL = re.compile(r"(?:grand |sub-?)?(?:totals?|sum) ?:?", re.IGNORECASE)
@@ -24,22 +26,56 @@ class DataError(ValueError):
     pass
 
 
+def _data_files(folder: Path) -> list[Path]:
+    return [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.suffix.lower() in SUFFIXES
+        and not _METADATA.fullmatch(file.name)
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+
+
+def _splits_by_folder(files: list[Path]) -> dict[Path, dict[str, list[Path]]]:
+    """A split's name starts a file's name, or is its folder's. Of several types, one is read."""
+    found: dict[Path, dict[str, list[Path]]] = {}
+    for file in sorted(
+        files, key=lambda each: (SUFFIXES.index(each.suffix.lower()), "-" in each.name)
+    ):
+        split, home = file.stem.lower().partition("-")[0], file.parent
+        if split not in _SPLITS:
+            split, home = home.name.lower(), home.parent
+        if split in _SPLITS:
+            own = found.setdefault(home, {}).setdefault(split, [])
+            if not own or own[0].suffix.lower() == file.suffix.lower():
+                own.append(file)
+    return {home: splits for home, splits in found.items() if "train" in splits}
+
+
 def find_splits(path: Path) -> dict[str, list[Path]]:
     """The files of `train` and, where there are any, of `test`."""
     if path.is_file():
         if path.suffix.lower() not in SUFFIXES:
             raise DataError(f"{path} is not a {', '.join(SUFFIXES)} file")
         return {"train": [path]}
-    splits = {}
-    for split in ("train", "test"):
-        for suffix in SUFFIXES:
-            files = [*path.glob(split + suffix), *sorted(path.glob(f"{split}-*{suffix}"))]
-            if files:
-                splits[split] = files
-                break
-    if "train" not in splits:
-        raise DataError(f"{path} has no train.jsonl, train.csv or train.parquet")
-    return splits
+    files = _data_files(path)
+    sets = _splits_by_folder(files)
+    if path in sets or len(sets) == 1:
+        splits = sets.get(path) or next(iter(sets.values()))
+        return {name: splits[name] for name in _SPLITS if name in splits}
+    if sets:
+        names = ", ".join(str(folder.relative_to(path)) for folder in sets)
+        raise DataError(f"{path} holds several sets, in {names}; name the subfolder that you want")
+    if len(files) == 1 and not files[0].stem.lower().startswith("test"):
+        return {"train": files}
+    raise DataError(f"{path} has no train.jsonl, train.csv or train.parquet; name one of its files")
+
+
+def unread_files(path: Path) -> list[str]:
+    if path.is_file():
+        return []
+    read = {file for own in find_splits(path).values() for file in own}
+    return [str(file.relative_to(path)) for file in _data_files(path) if file not in read]
 
 
 def read_rows(path: Path) -> Iterator[Located]:

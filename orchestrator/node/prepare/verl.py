@@ -19,6 +19,7 @@ from ..git import check_out
 from ..ray.on_each_node import on_every_node, ready_every_node
 from . import cache, hub, model_pins, toy
 from .epochs import Length
+from .formats import Conversion
 from .reward_trial import problem_with_reward
 
 
@@ -65,12 +66,14 @@ def _use_own_code(options: argparse.Namespace) -> None:
     sys.path[:0] = options.python_path
 
 
-def _prepare_data(row_format: str, kind: str, location: str, folder: str, use: str = "") -> None:
+def _prepare_data(words: list[str], columns: dict[str, str] | None, use: str) -> None:
     """With a `use`, which is train or test, the set is not split."""
+    row_format, kind, location, folder = words
+    convert = Conversion(row_format, columns, is_for_eval=use == "test")
 
     def fill(draft: Path) -> None:
         splits = {
-            name: list(rows) for name, rows in cache.read_splits(kind, location, row_format).items()
+            name: list(rows) for name, rows in cache.read_splits(kind, location, convert).items()
         }
         if use:
             splits = {use: splits.get(use, splits["train"])}
@@ -110,6 +113,7 @@ class Needs:
     # None where the epochs cannot run out.
     length: Length | None
     eval_data: list[str] | None = None
+    columns: dict[str, str] | None = None
 
 
 def _choose_revisions(names: list[str], run_folder: str) -> dict[str, str]:
@@ -145,6 +149,7 @@ def needs_of(options: argparse.Namespace, config: Any, version: str) -> Needs:
         revisions=_choose_revisions(list(links), run_folder),
         length=_length(config, version) if options.check_epochs else None,
         eval_data=options.eval_data,
+        columns=options.columns,
     )
 
 
@@ -152,9 +157,9 @@ def prepare_node(needs: Needs) -> None:
     from pyarrow.parquet import read_metadata
 
     if needs.data:
-        _prepare_data(*needs.data, *(["train"] if needs.eval_data else []))
+        _prepare_data(needs.data, needs.columns, "train" if needs.eval_data else "")
     if needs.eval_data:
-        _prepare_data(*[*needs.eval_data, "test"])
+        _prepare_data(needs.eval_data, needs.columns, "test")
     files = [*needs.train_files, *needs.val_files]
     rows = {file: read_metadata(Path(file).expanduser()).num_rows for file in files}
     train_rows = sum(rows[file] for file in needs.train_files)
@@ -183,6 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs=4, metavar=("FORMAT", "KIND", "LOCATION", "FOLDER"))
     parser.add_argument("--eval-data", nargs=4, metavar=("FORMAT", "KIND", "LOCATION", "FOLDER"))
+    parser.add_argument("--columns", type=json.loads)
     parser.add_argument("--source", nargs=3, metavar=("REPOSITORY", "COMMIT", "FOLDER"))
     parser.add_argument("--python-path", action="append", default=[])
     parser.add_argument("--imports", default="", help="folders for the end of the path")

@@ -1,4 +1,4 @@
-"""slime, Miles, VeOmni and LoRA: their commands, their logs and their checkpoints."""
+"""slime and Miles: their commands, their logs and their checkpoints."""
 
 import pytest
 from hypothesis import given, settings
@@ -6,19 +6,8 @@ from hypothesis import strategies as st
 
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.common.flags import merge, parse_flags, to_words
-from orchestrator.frameworks.common.metrics import read_steps
 from orchestrator.node.host.checkpoint_files import Listing
-
-
-def plan(cli, recipe, *words):
-    result = cli("submit", recipe, "--dry-run", "--json", *words)
-    assert result.status == 0, result.err
-    task = next(
-        text
-        for path, text in result.json["files"].items()
-        if path.endswith(("ray.dstack.yml", "job.dstack.yml"))
-    )
-    return merge(parse_flags(word for word in ["--program", *result.json["command"]])), task
+from tests.frameworks.helpers import plan, steps
 
 
 def test_slime_has_the_amd_flags_and_variables(cli):
@@ -43,13 +32,6 @@ def test_miles_has_the_image_for_its_gpu_and_none_of_the_guides_variables(cli, g
     assert "HSA_OVERRIDE" not in task and "NCCL_NET" not in task
 
 
-def test_lora_is_planned_for_one_mi100_host_with_nothing_over_the_workspace(cli):
-    flags, task = plan(cli, "lora-qwen35-mi100")
-    assert (flags["--nnodes"], flags["--nproc-per-node"][0]) == (["1"], "4")
-    assert "gpu: MI100:4" in task and "ROCM_ARCH: gfx908" in task
-    assert "/workspace" not in task
-
-
 @settings(max_examples=20)
 @given(nodes=st.integers(1, 40), gpus=st.sampled_from([1, 2, 4, 8]))
 def test_the_batches_fit_any_fleet(cli, nodes, gpus):
@@ -60,8 +42,6 @@ def test_the_batches_fit_any_fleet(cli, nodes, gpus):
         for n in ("global-batch", "rollout-batch", "tensor-model-parallel")
     )
     assert nodes * gpus % split == batch % (nodes * gpus // split) == prompts * 8 % batch == 0
-    flags, _ = plan(cli, "veomni-qwen3-sft", *size)
-    assert int(flags["--train.global_batch_size"][0]) % (nodes * gpus) == 0
 
 
 @pytest.mark.parametrize(
@@ -84,12 +64,6 @@ def test_the_batches_fit_any_fleet(cli, nodes, gpus):
         ("miles-qwen3-4b -- --tensor-model-parallel-size 0", "1 or more"),
         ("miles-qwen3-4b -- --global-batch-size 100", "does not divide among 8"),
         ("miles-qwen3-4b --gpu MI100", "is built for gfx942 and gfx950"),
-        ("veomni-qwen3-sft -- --train.global_batch_size 8", "--train.global_batch_size 16"),
-        ("veomni-qwen3-sft -- --lr 1e-5", "did you mean --train.optimizer.lr?"),
-        ("veomni-qwen3-sft -- --train.checkpoint.save_hf_weights", "torch 2.12"),
-        ("lora-qwen35-mi100 -- --lora-rnk 8", "did you mean --lora-rank?"),
-        ("lora-qwen35-mi100 -- --save-steps 0", "above 0"),
-        ("lora-qwen35-mi100 --gpu MI300X", "is built for gfx908"),
     ],
 )
 def test_a_mistake_is_refused_before_any_gpu_time(cli, words, message):
@@ -116,10 +90,6 @@ def test_any_value_survives(value):
     assert "=".join(to_words(flags)) == f"--name={value}"
 
 
-def steps(trainer, text):
-    return read_steps(text.splitlines(), [framework(trainer)])
-
-
 def test_slimes_lines_are_merged_by_rollout_whatever_the_optimizer_counts():
     (step,) = steps(
         "slime",
@@ -138,38 +108,11 @@ def test_slimes_lines_are_merged_by_rollout_whatever_the_optimizer_counts():
     )
 
 
-def test_veomnis_bar_counts_on_across_epochs():
-    found = steps(
-        "veomni",
-        "Epoch 2/5:   0%|  | 0/154 [00:00<?, ?it/s]\n"
-        "Epoch 2/5:   1%|  | 1/154 [00:07<20:13,  7.93s/it, total_loss: 2.66, lr: 2.00e-05]\n"
-        "(node1 pid=4, ip=10.0.0.2) Epoch 2/5:   1%|  | 2/154 [00:07<20:13, total_loss: 9]\n"
-        "Epoch 2/5:   1%|  | 2/154 [00:07<20:13,  4.00it/s, total_loss: 2.50]",
-    )
-    assert [(s.number, s.loss, s.seconds) for s in found] == [(155, 2.66, 7.93), (156, 2.5, 0.25)]
-
-
-ADAPTER = dict.fromkeys(
-    ["adapter_model.safetensors", "optimizer.pt", "scheduler.pt", "trainer_state.json"], True
-)
-STATE = {"extra_state/extra_state_rank_0.pt": True}
-
-
-@pytest.mark.parametrize(
-    ("trainer", "folders"),
-    [
-        (
-            "miles",
-            {
-                "iter_0000019": {".metadata": True},
-                "iter_0000039": {".metadata": True},
-                "rollout": {"global_dataset_state_dict_19.pt": True},
-            },
-        ),
-        ("veomni", {"global_step_20": {".metadata": True, **STATE}, "global_step_40": STATE}),
-        ("lora", {"checkpoint-20": {**ADAPTER, "saved-by-4": True}, "checkpoint-40": ADAPTER}),
-    ],
-)
-def test_an_unfinished_checkpoint_is_told_from_a_complete_one(trainer, folders):
-    found = framework(trainer).find_checkpoints([Listing(folders)])
+def test_an_unfinished_checkpoint_is_told_from_a_complete_one():
+    folders = {
+        "iter_0000019": {".metadata": True},
+        "iter_0000039": {".metadata": True},
+        "rollout": {"global_dataset_state_dict_19.pt": True},
+    }
+    found = framework("miles").find_checkpoints([Listing(folders)])
     assert [(each.step, each.flaw is None) for each in found] == [(20, True), (40, False)]
