@@ -1,7 +1,6 @@
 """The reward function: the user's own, or one of verl's."""
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -10,17 +9,11 @@ from orchestrator.errors import Problem
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.overrides import Override, setting
 from orchestrator.models.framework import Request
+from orchestrator.node.prepare import data_sources
 from orchestrator.node.prepare.worker_setup import IMPORTS_VARIABLE
 from orchestrator.util.text import few, read_text
 
 PATH, _NAME = "reward.custom_reward_function.path", "reward.custom_reward_function.name"
-# As in verl's `default_compute_score`.
-_SCORED = re.compile(
-    r"openai/gsm8k|lighteval/MATH|DigitalLearningGmbH/MATH-lighteval|HuggingFaceH4/MATH-500"
-    r"|math(_dapo(_reasoning)?)?|aime.*|codecontests|apps|codeforces|taco|hiyouga/geometry3k"
-    r"|numina_(aops_forum|synthetic_math|amc_aime|synthetic_amc|cn_k12|olympiads)"
-    r"|searchR1_(nq|triviaqa|popqa|hotpotqa|2wikimultihopqa|musique|bamboogle)"
-)
 
 
 def placed(override: Override, request: Request) -> Override:
@@ -74,19 +67,15 @@ def problems(settings: Settings, request: Request) -> Iterator[Problem]:
 def source_problems(
     sources: Sequence[str], settings: Settings, request: Request
 ) -> Iterator[Problem]:
-    """Without a function of the user's, verl picks one of its own by each row's data_source."""
     scores_otherwise = any(
         value and key.endswith(("reward_model.enable", "reward_manager", "reward_manager.name"))
         for key, value in settings.items()
-        if value not in ("naive", "dapo", "prime", "batch")
+        if value not in data_sources.PLAIN_MANAGERS
     )
     # Another verl may know more sources, so the nodes ask it.
     is_known_verl = request.on_cpu or request.framework_version
     if settings.get(PATH) or scores_otherwise or request.recipe.source or not is_known_verl:
         return
-    if unknown := [name for name in sources if not _SCORED.fullmatch(name)]:
-        yield Problem(
-            f"verl has no reward function for the data_source {few(list(dict.fromkeys(unknown)))}",
-            f"give your own with {PATH}, or write a data_source that verl scores, such as "
-            "openai/gsm8k, lighteval/MATH or math_dapo",
-        )
+    if unknown := data_sources.unknown(sources):
+        message = f"verl has no reward function for the data_source {few(unknown)}"
+        yield Problem(message, data_sources.FIX)

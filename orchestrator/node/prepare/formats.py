@@ -24,15 +24,21 @@ def _prompt_and_answer(cells: Cells) -> tuple[list[Turn], str]:
     is_split = cells.has("prompt") and cells.has("answer")
     name = None if is_split else turns.conversation_column(cells)
     if name is None:
-        return turns.prompt(cells), as_text(cells.part("answer")[1])
+        return turns.prompt(cells), _answer(cells)
     whole = turns.conversation(cells, name)
     if whole[-1]["role"] != "assistant":
-        return whole, as_text(cells.part("answer")[1])
+        return whole, _answer(cells)
     if len(whole) == 1:
         raise DataError(f"'{name}' has an answer and no question")
-    return whole[:-1], as_text(cells.part("answer")[1]) if cells.has("answer") else whole[-1][
-        "content"
-    ]
+    return whole[:-1], _answer(cells) if cells.has("answer") else whole[-1]["content"]
+
+
+def _answer(cells: Cells) -> str:
+    value = cells.part("answer")[1]
+    is_one_turn = isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping)
+    if is_one_turn and value[0].get("role") == "assistant" and not cells.is_of_release_1:
+        return as_text(value[0].get("content"))
+    return as_text(value)
 
 
 def _is_verls(cells: Cells) -> bool:
@@ -46,7 +52,10 @@ def _for_own_reward(cells: Cells, index: int) -> Row:
         return dict(cells.row)
     prompt, answer = _prompt_and_answer(cells)
     # As texts, since parquet takes no column that holds 4 in one row and "1/2" in another.
-    extra = {k: as_text(each) if k in cells.used else each for k, each in cells.row.items()}
+    extra = {
+        k: as_text(each) if k in cells.used and each is not None else each
+        for k, each in cells.row.items()
+    }
     return {
         "data_source": "own",
         "prompt": prompt,

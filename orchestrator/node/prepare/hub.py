@@ -74,6 +74,12 @@ def download_model(name: str, revision: str | None = None, folder: Path | None =
     return Path(_run_download("model", name, request))
 
 
+def download_config(name: str, folder: Path) -> None:
+    """The model's config.json alone."""
+    newest_revision(name)
+    _run_download("model", name, {"allow_patterns": ["config.json"], "local_dir": str(folder)})
+
+
 def load_data_set(name: str) -> dict[str, Any]:
     """Its splits by name. Without the hub, those that an earlier run left in the cache."""
     import datasets

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ..container import say, with_python_path
+from . import data_sources
 from .worker_setup import IMPORTS_VARIABLE, add_imports
 
 SKIP_VARIABLE = "CLUSTERCTL_SKIP_REWARD_TRIAL"
 # An untrained model can answer anything.
 _ANSWER = "I am not sure."
-_SECONDS = 120
+_SECONDS, _MAX_SOURCES = 120, 100
 
 
 def problem_with_reward(
@@ -36,14 +37,17 @@ def problem_with_reward(
     rollout = "actor_rollout_ref.rollout"
     # These give the function further arguments, which exist only during training.
     gets_more = (
-        setting("reward.reward_manager.name") not in ("naive", "dapo")
+        setting("reward.reward_manager.name") not in data_sources.PLAIN_MANAGERS
         or setting("reward.reward_model.enable")
         or setting(f"{rollout}.multi_turn.enable")
         or setting(f"{rollout}.agent.agent_loop_config_path")
         or setting("data.custom_cls.path")
     )
-    if not function.get("path") or gets_more or os.environ.get(SKIP_VARIABLE):
+    if gets_more or os.environ.get(SKIP_VARIABLE):
         return None
+    if not function.get("path"):
+        column = setting("data.reward_fn_key") or "data_source"
+        return _problem_with_sources(train_file, column, python_path)
     request = [OmegaConf.to_container(function, resolve=True), train_file]
     try:
         done = subprocess.run(
@@ -66,6 +70,31 @@ def problem_with_reward(
         f"the reward function fails on the first row, with the answer {_ANSWER!r}: {cause}. "
         f"To train regardless, give --env {SKIP_VARIABLE}=1"
     )
+
+
+def _problem_with_sources(train_file: str, column: str, python_path: Sequence[str]) -> str | None:
+    """Importing verl takes seconds, so it is asked only about names that are not known."""
+    from pyarrow.parquet import ParquetFile
+
+    table = ParquetFile(Path(train_file).expanduser()).read([column])
+    names = data_sources.unknown(table[column].unique().to_pylist() if table.num_columns else [])
+    if not names:
+        return None
+    try:
+        said = subprocess.run(
+            [sys.executable, "-m", data_sources.__name__, *names[:_MAX_SOURCES]],
+            env=with_python_path(python_path, os.environ),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+        ).stdout
+    except subprocess.TimeoutExpired:
+        return None
+    unscored = [name for name in names if data_sources.UNSCORED_MARK + name in said.splitlines()]
+    if not unscored:
+        return None
+    return f"verl has no reward function for the data_source {unscored[0]}; {data_sources.FIX}"
 
 
 def _module(path: str) -> Any:
