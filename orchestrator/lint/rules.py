@@ -48,20 +48,12 @@ def _fleet(config: Mapping[str, Any], addresses_checked: bool) -> Iterator[Viola
     hosts = as_list(ssh.get("hosts")) if isinstance(ssh, Mapping) else []
     if not isinstance(ssh, Mapping) or len(hosts) < 2:
         return
-    seen = set()
-    for n, host in enumerate(hosts):
-        hostname = str(host.get("hostname") if isinstance(host, Mapping) else host).lower()
-        if hostname in seen:
-            place = ("ssh_config", "hosts", n)
-            yield Violation(
-                "repeated-host", "error", place, f"{hostname} is here twice", "remove one"
-            )
-        seen.add(hostname)
+    yield from _repeats(hosts, ssh.get("port") or 22, is_ours=addresses_checked)
     if "placement" not in config:
         message = "without `placement: cluster`, no task can span two of these hosts"
         fix = "add it, or `placement: any` if none has to"
         yield Violation(
-            "placement", "error", ("ssh_config",), message, fix, edit=Insert("placement: cluster")
+            "placement", "warning", ("ssh_config",), message, fix, edit=Insert("placement: cluster")
         )
     named = any(isinstance(host, Mapping) and "internal_ip" in host for host in hosts)
     if not (named or "network" in ssh or addresses_checked):
@@ -73,6 +65,26 @@ def _fleet(config: Mapping[str, Any], addresses_checked: bool) -> Iterator[Viola
             message,
             "set `network`, or each host's `internal_ip`",
         )
+
+
+def _repeats(hosts: list[Any], usual_port: object, is_ours: bool) -> Iterator[Violation]:
+    """dstack connects by address and port, whatever the user and the jump host."""
+    ports: dict[str, set[str]] = {}
+    for n, host in enumerate(hosts):
+        entry = host if isinstance(host, Mapping) else {"hostname": host}
+        hostname, port = str(entry.get("hostname")).lower(), str(entry.get("port") or usual_port)
+        place, seen = ("ssh_config", "hosts", n), ports.setdefault(hostname, set())
+        if port in seen:
+            message = f"{hostname} is here twice, on port {port}"
+            yield Violation("repeated-host", "error", place, message, "remove one")
+        elif len(seen) == 1 and not is_ours:
+            message = (
+                f"dstack updates a fleet by host name, so it can ignore a later change to the "
+                f"hosts at {hostname}"
+            )
+            fix = "to add or remove one, delete the fleet first, or use clusterctl fleet up"
+            yield Violation("shared-hostname", "warning", place, message, fix)
+        seen.add(port)
 
 
 def _image(task: TaskView) -> Iterator[Violation]:

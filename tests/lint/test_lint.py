@@ -193,6 +193,38 @@ def test_a_rule_fires_only_where_it_holds(change, expected):
     assert [f"{each.rule} {each.severity}" for each in rules.check(CLEAN | change)] == expected
 
 
+def at(port, **more):
+    return {"hostname": "gateway", "port": port, **more}
+
+
+@pytest.mark.parametrize(
+    ("ssh", "expected"),
+    [
+        ({"hosts": [at(2201), at(2202), at(2203)]}, ["shared-hostname warning"]),
+        ({"hosts": ["gateway", at(2202)]}, ["shared-hostname warning"]),
+        ({"hosts": ["gateway", at(22)]}, ["repeated-host error"]),
+        ({"hosts": ["Gateway", at(2202)], "port": 2202}, ["repeated-host error"]),
+        ({"hosts": [at(2201), at("2201", user="other")]}, ["repeated-host error"]),
+    ],
+)
+def test_a_host_is_an_address_and_a_port(ssh, expected):
+    fleet = {"type": "fleet", "placement": "any", "ssh_config": {**ssh, "network": "10.0.0.0/8"}}
+    assert [f"{each.rule} {each.severity}" for each in rules.check(fleet)] == expected
+
+
+def test_a_fleet_without_placement_is_valid_and_can_be_fixed(cli):
+    text = "type: fleet\nssh_config: \n  hosts: [a, b]\n  network: 10.0.0.0/8\n"
+    assert [(f["rule"], f["severity"]) for f in findings(cli, text)] == [("placement", "warning")]
+    assert findings(cli, text, "--fix") == []
+
+
+@pytest.mark.parametrize(("name", "rule"), [("name", "shared-hostname"), ("plain", "placement")])
+def test_reported_fleets_have_only_warnings(cli, name, rule):
+    result = cli("lint", shared(f"cases/dstack/{name}.dstack.yml"), "--json")
+    found = {each["rule"]: each["severity"] for each in result.json["findings"]}
+    assert (result.status, found) == (0, {rule: "warning", "network": "warning"})
+
+
 @pytest.mark.parametrize(
     ("text", "rule", "line"),
     [
