@@ -13,9 +13,10 @@ from orchestrator.util import parallel
 def stacks(record: RunRecord) -> Stacks:
     # In both cases, the containers on its hosts may be another run's.
     if record.is_over:
+        command = "report" if record.status.state == "succeeded" else "diagnose"
         raise BadInput(
             f"{record.name} has {record.status.state}, so it has no ranks to read",
-            f"clusterctl diagnose {record.name}",
+            f"clusterctl {command} {record.name}",
         )
     if record.cluster.id is None:
         raise BadInput(

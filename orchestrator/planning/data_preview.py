@@ -48,7 +48,7 @@ def _notes(request: Request, launch: Launch, found: data.Contents) -> Iterator[s
     if not validates_on_own_data and "test" in found.rows:
         yield f"the {found.rows['test']:,} rows of the test split are not used"
     if files := readers.unread_files(request.data.local_path):
-        yield f"these files are in no train or test split, and are not read: {few(files)}"
+        yield f"in no train or test split, and so not read: {few(files, 'files')}"
     if found.unused_columns:
         yield (
             f"the model sees nothing of the columns {', '.join(found.unused_columns)}; "

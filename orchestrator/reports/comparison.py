@@ -55,9 +55,9 @@ class Comparison:
         if not leaders:
             return "these runs have no result in common yet"
         name = next(each for each in self.metrics if all(each in run.best for run in self.runs))
-        who = " and ".join(run.name for run in leaders)
-        verb = "share" if leaders[1:] else "has"
-        return f"{who} {verb} the best {name}, {leaders[0].best[name].value:.4g}"
+        *others, last = (run.name for run in leaders)
+        who = f"{', '.join(others)} and {last} share" if others else f"{last} has"
+        return f"{who} the best {name}, {leaders[0].best[name].value:.4g}"
 
     def table(self) -> tuple[list[str], list[list[str | None]]]:
         labels = short_names(list(self.runs[0].settings))

@@ -74,8 +74,8 @@ def encode_like(text: str, original: bytes) -> bytes:
     return text.encode(encoding)
 
 
-def few(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 6 else f"{len(names)} hosts"
+def few(names: list[str], noun: str = "hosts") -> str:
+    return ", ".join(names) if len(names) <= 6 else f"{len(names)} {noun}"
 
 
 def last_lines(text: str, count: int = 15) -> str:

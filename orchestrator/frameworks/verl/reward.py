@@ -77,5 +77,6 @@ def source_problems(
     if settings.get(PATH) or scores_otherwise or request.recipe.source or not is_known_verl:
         return
     if unknown := data_sources.unknown(sources):
-        message = f"verl has no reward function for the data_source {few(unknown)}"
+        message = f"verl has no reward function for the data_source {unknown[0]}"
+        message += f", nor for {few(unknown[1:], 'others')}" if unknown[1:] else ""
         yield Problem(message, data_sources.FIX)

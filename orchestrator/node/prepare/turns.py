@@ -21,7 +21,7 @@ _SHAREGPT_ROLES = {
 
 def _turn(name: str, turn: object) -> Turn:
     if isinstance(turn, Mapping) and "role" not in turn and {"from", "value"} <= turn.keys():
-        role = _SHAREGPT_ROLES.get(str(turn["from"]).lower())
+        role = _SHAREGPT_ROLES.get(str(turn["from"]).strip().lower())
         if role is None:
             known = ", ".join(_SHAREGPT_ROLES)
             raise DataError(f"'{name}' has a turn from {turn['from']!r}, which is none of {known}")
