@@ -22,7 +22,7 @@ def words_by_name(command: Sequence[str]) -> dict[str, str]:
     for word in command:
         name, equals, value = word.partition("=")
         if word.startswith("--"):
-            flag, found[name] = name, [value] if equals else []
+            flag, found[name] = (None, [value]) if equals else (name, [])
         elif flag:
             found[flag].append(word)
         elif equals:
