@@ -11,7 +11,13 @@ from orchestrator.errors import ClusterctlError
 from orchestrator.hosts import checks
 from orchestrator.hosts.checks import Findings
 from orchestrator.hosts.inventory import Inventory
-from orchestrator.models.cluster import DEFAULT_CACHE_DIR, DEFAULT_CHECKPOINT_DIR, Fleet, Host
+from orchestrator.models.cluster import (
+    DEFAULT_CACHE_DIR,
+    DEFAULT_CHECKPOINT_DIR,
+    Fleet,
+    Host,
+    SshAddress,
+)
 from orchestrator.provision import inspection
 from orchestrator.provision.host_check import examine
 from orchestrator.runs import queue
@@ -44,7 +50,7 @@ def of_new_hosts(inventory: Inventory) -> Examination:
         )
         found = _examination(connections, hosts, {}, failures | unread)
     try:
-        inspection.assign_addresses(hosts, inventory, {})
+        inspection.assign_addresses(hosts, inventory, logins, {})
     except ClusterctlError as error:
         log.warning("%s; %s", error, error.hint)
     return found
@@ -73,11 +79,19 @@ def _examination(
     return Examination(hosts, findings, env, failures)
 
 
+def _ways_to(host: Host) -> list[SshAddress]:
+    """Another port of the same address may lead to another host."""
+    if host.login is None:
+        return []
+    port = 22 if host.is_behind_gateway else host.login.port
+    return [host.login.ssh_address, *(SshAddress(str(n), port) for n in (host.address, host.name))]
+
+
 def _return_to_service(passed: Sequence[Host]) -> None:
-    hostnames = {login.hostname for login in inspection.logins_of(passed).values()}
+    reached = {login.ssh_address for login in inspection.logins_of(passed).values()}
     for fleet in all_fleets():
-        names, faults = fleet.host_names, host_states.load(fleet.name).faults
-        if back := sorted(faults.keys() & {names.get(each) for each in hostnames}):
+        sound = {host.name for host in fleet.hosts if not reached.isdisjoint(_ways_to(host))}
+        if back := sorted(host_states.load(fleet.name).faults.keys() & sound):
             host_states.record_faults(fleet.name, {}, sound=back)
             log.info("back in service: %s", ", ".join(back))
             queue.advance(fleet.name)

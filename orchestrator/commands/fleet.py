@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.clients.ssh.connection import Connections
 from orchestrator.commands import take_down, take_over
 from orchestrator.errors import BadInput
-from orchestrator.hosts import network
+from orchestrator.hosts import naming, network
 from orchestrator.hosts.inventory import (
     HostSpec,
     Inventory,
@@ -36,6 +36,7 @@ from orchestrator.provision import (
     downloads,
     dstack_runs,
     dstack_server,
+    gateways,
     host_check,
     host_records,
     inspection,
@@ -97,11 +98,11 @@ def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | Non
         log.info("note: %s: %s", request.source_file, correction)
     logins = dict(request.logins) or inspection.resolve_logins(request.inventory.hosts)
     known = {fleet.name: fleet for fleet in fleets.all_fleets()}
-    hostnames = {login.hostname for login in logins.values()}
+    named = {login.ssh_address for login in logins.values()}
     owners = [
         fleet.name
         for fleet in known.values()
-        if hostnames & {login.hostname for login in inspection.logins_of(fleet.hosts).values()}
+        if named & {login.ssh_address for login in inspection.logins_of(fleet.hosts).values()}
     ]
     name = check_fleet_name(request.inventory.name or next(iter(owners), DEFAULT_FLEET_NAME))
     if others := [owner for owner in owners if owner != name]:
@@ -111,7 +112,11 @@ def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | Non
         )
     if name not in known:
         fleets.load_fleet(name)  # raises for a record that cannot be read, which must not be lost
-    if name in known and not owners and not request.inventory.name:
+    is_replacing = bool(owners or request.inventory.name)
+    gateways.require_unshared(
+        logins, [f for f in known.values() if f.name != name or not is_replacing]
+    )
+    if name in known and not is_replacing:
         raise BadInput(
             f"the fleet {name} has other hosts",
             f"give a second fleet its own --name, or replace those hosts with --name {name}",
@@ -124,13 +129,18 @@ def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | Non
             host_path(path, flag)
     if request.inventory.network:
         network.parse_network(request.inventory.network)
-    return name, logins, known.get(name)
+    if earlier := known.get(name):
+        logins = naming.as_before(
+            request.inventory.hosts, logins, inspection.logins_of(earlier.hosts)
+        )
+    return name, logins, earlier
 
 
 def dry_run(request: FleetRequest) -> dict[str, str]:
     name, logins, earlier = _identify(request)
     known = _registered_addresses(earlier)
-    addresses = [spec.internal_ip or known.get(spec.name) for spec in request.inventory.hosts]
+    specs = zip(logins, request.inventory.hosts, strict=True)
+    addresses = [spec.internal_ip or known.get(host) for host, spec in specs]
     if not all(addresses):
         log.info("note: a real run adds each host's internal_ip, which it finds over SSH")
     text = render_fleet(name, list(logins.values()), addresses, request.inventory.passed_on)
@@ -166,18 +176,23 @@ def up(request: FleetRequest) -> Fleet:
         host_check.require_usable(
             host_check.examine(connections, hosts, env), not request.skip_check, repeat=True
         )
-        inspection.assign_addresses(hosts, request.inventory, _registered_addresses(earlier))
+        gateways.require_distinct_machines(hosts)
+        inspection.assign_addresses(
+            hosts, request.inventory, logins, _registered_addresses(earlier)
+        )
+        gateways.mark(hosts)
         inspection.require_open_network(connections, hosts)
         shared = inspection.is_shared(connections, checkpoint_dir)
         registered = {host.address for host in earlier.hosts} if earlier else set()
         known = {h.name: connections[h.name] for h in hosts if h.address in registered}
         without_agent = agents.repair(known)
+        _require_held_hosts_kept(earlier, hosts)
+        if earlier and _must_register_anew(earlier, hosts, without_agent):
+            without_agent = list(connections)
         downloads.ready_for_dstack(
             {n: each for n, each in connections.items() if n not in known or n in without_agent},
             embedded=earlier.server.embedded if earlier else dstack_server.will_embed(),
         )
-
-        _require_held_hosts_kept(earlier, hosts)
         take_over.begin(connections, foreign, name)
 
     used = list(inspection.logins_of(hosts).values())
@@ -203,6 +218,11 @@ def up(request: FleetRequest) -> Fleet:
             registration.wait_for_deletion(dstack, name)
         if without_agent:
             _drop(dstack, fleet, without_agent, request.inventory)
+        elif earlier is None and gateways.out_of_date(dstack, name, hosts):
+            raise BadInput(
+                f"dstack has a fleet named {name}, with other hosts behind the same gateway",
+                f"remove it first (dstack fleet delete {name}), or choose another --name",
+            )
         dstack.apply_fleet(text)
         # Saved before the wait, so that `fleet down` can undo an interrupted start.
         fleets.save_fleet(fleet)
@@ -228,7 +248,7 @@ def _foreign(connections: Connections) -> dict[str, ownership.Mark]:
 
 def _drop(dstack: "Dstack", fleet: Fleet, names: Sequence[str], inventory: Inventory) -> None:
     """dstack installs its agent only on a host that is new to it."""
-    log.info("dstack's agent is missing on %s, so it is installed anew", few(list(names)))
+    log.info("dstack's agent is installed anew on %s", few(list(names)))
     kept = [host for host in fleet.hosts if host.name not in names]
     if not kept or dstack.instances(fleet.name) is None:
         registration.delete(dstack, fleet.name)
@@ -236,6 +256,31 @@ def _drop(dstack: "Dstack", fleet: Fleet, names: Sequence[str], inventory: Inven
     logins, addresses = list(inspection.logins_of(kept).values()), [h.address for h in kept]
     text = render_fleet(fleet.name, logins, addresses, inventory.passed_on)
     registration.shrink(dstack, fleet.name, text, len(kept))
+
+
+def _must_register_anew(
+    earlier: Fleet, hosts: Sequence[Host], without_agent: Sequence[str]
+) -> bool:
+    """Refuses while that would end or disturb any work."""
+    dstack = dstack_server.connect(earlier.server)
+    changed = gateways.out_of_date(dstack, earlier.name, hosts, without_agent)
+    if not changed:
+        return False
+    view = Occupancy(earlier.name)
+    # One that waits for a spare has no containers, and may be waiting for this very host.
+    waiting = {("run", demand.name) for demand in view.demands}
+    users = [
+        describe(h) for h in view.holds if h.kind != "busy" and (h.kind, h.name) not in waiting
+    ]
+    users += [f"the task {task.name}" for task in dstack.active_tasks(earlier.name)]
+    if users:
+        raise BadInput(
+            f"dstack can change the hosts behind {changed[0]} only in a new fleet, and "
+            f"{users[0]} is using this one",
+            "wait for it, or end it with clusterctl stop or clusterctl ray down; then try again",
+        )
+    log.info("the hosts behind %s change, so dstack gets the fleet anew", few(changed))
+    return True
 
 
 def _require_held_hosts_kept(earlier: Fleet | None, hosts: Sequence[Host]) -> None:

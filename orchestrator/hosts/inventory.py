@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -29,6 +28,7 @@ _MAX_RANKS_A_HOST = 16
 _TOP_LEVEL_KEY = re.compile(
     r"""^[ \t{]*["']?(type|ssh_config|hosts)["']?[ \t]*:(\s|$|["{\[])""", re.M
 )
+_Identity = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def parse_inventory(text: str, source: str) -> Inventory:
 def _parse_host_list(text: str, source: str) -> list[HostSpec]:
     hosts: list[HostSpec] = []
     problems: list[Problem] = []
-    first_lines: dict[str, int] = {}
+    first_lines: dict[_Identity, int] = {}
     for number, line in enumerate(text.split("\n"), 1):
         where = f"{source}, line {number}: "
         line = line.partition("#")[0]
@@ -161,8 +161,9 @@ def _listed_host(word: str, given: dict[str, str], where: str) -> HostSpec:
     return host.with_defaults(HostSpec("", given.get("user") or given.get("username"), port))
 
 
-def _identity(host: HostSpec) -> str:
-    return str(ipaddress.IPv6Address(host.name)) if _is_ipv6(host.name) else host.name.lower()
+def _identity(host: HostSpec) -> _Identity:
+    name = str(ipaddress.IPv6Address(host.name)) if _is_ipv6(host.name) else host.name.lower()
+    return name, host.port
 
 
 class _Jump(BaseModel, extra="forbid", str_strip_whitespace=True):
@@ -215,16 +216,17 @@ def _fleet_hosts(ssh: _SshConfig, text: str, source: str) -> list[HostSpec]:
 
     common_jump = _spec(ssh.proxy_jump, f"{source}: ") if ssh.proxy_jump else None
     common = HostSpec("", ssh.user, ssh.port, ssh.identity_file, common_jump)
-    hosts, places = [], dict[str, int]()
+    hosts, places = [], dict[_Identity, int]()
     for place, entry in enumerate(ssh.hosts):
         try:
             jump = _spec(entry.proxy_jump) if entry.proxy_jump else None
             host = replace(_spec(entry), jump=jump, internal_ip=entry.internal_ip)
+            host = host.with_defaults(common)
             if (earlier := places.setdefault(_identity(host), place)) != place:
                 raise BadInput(f"{host.name} is on line {line(earlier)} too", "remove one")
         except BadInput as error:
             raise BadInput(f"{source}, line {line(place)}: {error}", error.hint) from error
-        hosts.append(host.with_defaults(common))
+        hosts.append(host)
     return hosts
 
 
@@ -251,15 +253,3 @@ def _parse_fleet_file(text: str, source: str) -> Inventory:
         corrections.append("left out `blocks`: RDMA jobs take whole hosts and their network")
     passed_on = file.model_dump(include={"env", "tags"}, exclude_none=True)
     return Inventory(hosts, name, ssh.network, passed_on, corrections)
-
-
-def refuse_repeats(names: Sequence[str], hostnames: Sequence[str]) -> None:
-    """dstack tells hosts apart by host name alone, so even another port makes no second host."""
-    first: dict[str, str] = {}
-    for name, hostname in zip(names, hostnames, strict=True):
-        earlier = first.get(hostname.lower())
-        if earlier == name:
-            raise BadInput(f"{name} is named twice", "name each host once, by its own address")
-        if earlier is not None:
-            raise BadInput(f"{earlier} and {name} are both {hostname}", "name each host once")
-        first[hostname.lower()] = name

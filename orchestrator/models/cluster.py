@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, PrivateAttr
 from pydantic_core import to_json
@@ -29,6 +30,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+class SshAddress(NamedTuple):
+    """What tells hosts apart. Those behind one gateway share its host name."""
+
+    hostname: str
+    port: int
+
+    def __str__(self) -> str:
+        host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
+        return f"{host}:{self.port}"
+
+
 class Login(BaseModel, frozen=True):
     hostname: str
     port: int
@@ -37,9 +49,19 @@ class Login(BaseModel, frozen=True):
     identity_files: tuple[str, ...]
     jump: "Login | None" = None
 
+    @property
+    def ssh_address(self) -> SshAddress:
+        return SshAddress(self.hostname, self.port)
+
     def __str__(self) -> str:
-        host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
-        return f"{self.user}@{host}:{self.port}"
+        return f"{self.user}@{self.ssh_address}"
+
+
+def shared_hostnames(logins: Iterable[Login]) -> set[str]:
+    """Those of gateways. dstack matches a task's hosts without regard to case."""
+    hostnames = [login.hostname for login in logins]
+    uses = Counter(map(str.lower, hostnames))
+    return {hostname for hostname in hostnames if uses[hostname.lower()] > 1}
 
 
 class HostName(BaseModel):
@@ -51,12 +73,13 @@ class HostName(BaseModel):
 
 
 def names_by_alias(hosts: "Sequence[Host | HostName]") -> dict[str | None, str]:
-    """By all that a user may call a host."""
-    return {
-        alias: host.name
-        for host in hosts
-        for alias in (host.address, host.login.hostname if host.login else None, host.name)
-    }
+    """By all that a user may call a host. A gateway's own name means none of those behind it."""
+    logins = {host.name: host.login for host in hosts if host.login}
+    shared = shared_hostnames(logins.values())
+    aliases: dict[str | None, str] = {host.address: host.name for host in hosts if host.address}
+    aliases |= {each.hostname: name for name, each in logins.items() if each.hostname not in shared}
+    aliases |= {str(each.ssh_address): name for name, each in logins.items()}
+    return aliases | {host.name: host.name for host in hosts}
 
 
 class Host(BaseModel):
@@ -68,6 +91,8 @@ class Host(BaseModel):
     live: RuntimeFacts | None = None
     # What the other nodes call it.
     address: str | None = None
+    # Another host of its fleet has the same host name, on another port.
+    is_behind_gateway: bool = False
 
     _fabric: dict[str | None, Fabric] = PrivateAttr(default_factory=dict)
 
@@ -77,6 +102,13 @@ class Host(BaseModel):
         if self.address not in self._fabric:
             self._fabric[self.address] = plan_fabric(self.facts, self.address)
         return self._fabric[self.address]
+
+    @property
+    def selector(self) -> str | None:
+        """Picks it in a task's `instances`, where dstack takes an internal address but no port."""
+        if self.is_behind_gateway:
+            return self.address
+        return self.login.hostname if self.login else None
 
     @property
     def rails_in_order(self) -> list[RdmaNic]:

@@ -52,11 +52,16 @@ def lost(state: "TaskState", hosts: Sequence[Host]) -> list[str]:
     dstack's runner exits five minutes after its job if no server has read the logs.
     """
     logins = inspection.logins_of(hosts)
-    jobs = {job.hostname: job.id for job in state.jobs if job.status == "running"}
-    used = {name: login for name, login in logins.items() if login.hostname in jobs}
+    jobs = {
+        name: job.id
+        for job in state.jobs
+        for name, login in logins.items()
+        if job.status == "running" and job.is_on(login)
+    }
+    used = {name: login for name, login in logins.items() if name in jobs}
     with inspection.connected_where_possible(used) as (connections, _):
         listed = running(connections)
-    return [name for name, found in listed.items() if jobs[used[name].hostname] not in found]
+    return [name for name, found in listed.items() if jobs[name] not in found]
 
 
 def wait_for_exit(dstack: "Dstack", fleet_name: str, hosts: Sequence[Host]) -> None:

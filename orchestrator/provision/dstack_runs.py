@@ -10,10 +10,10 @@ from orchestrator.errors import Failed, Unreachable
 from orchestrator.models.cluster import CONFIG_HASH_TAG, ClusterSpec, Host
 from orchestrator.models.slot import Slot
 from orchestrator.node.startup import MISSING_GPUS_MESSAGE
-from orchestrator.provision import containers
+from orchestrator.provision import containers, gateways, registration
 from orchestrator.provision.images import ReadyImage
 from orchestrator.render.tasks import Task
-from orchestrator.store.fleets import names_lock
+from orchestrator.store.fleets import names_lock, require_fleet
 from orchestrator.util.polling import Wait
 from orchestrator.util.text import last_lines
 
@@ -75,21 +75,18 @@ def _apply(dstack: "Dstack", task: Task, image: ReadyImage, cluster: ClusterSpec
     for wait in Wait(_FREE_HOSTS_SECONDS, interval=1):
         if state := dstack.start_task(Path(task.path), image.name):
             return state
-        instances = dstack.instances(cluster.fleet_name)
         others = [
             other.name
             for other in dstack.active_tasks(cluster.fleet_name)
-            if any(host_of(cluster.hosts, job.hostname) for job in other.jobs)
+            if any(host_of_job(cluster.hosts, job) for job in other.jobs)
         ]
-        if instances is None:
+        if dstack.instances(cluster.fleet_name) is None:
             raise Failed(f"dstack has no fleet {cluster.fleet_name}", "clusterctl fleet up HOST...")
         wait.report(
             "waiting for free hosts" + (f"; in use by {', '.join(others)}" if others else "")
         )
-    states = ", ".join(
-        f"{each.hostname} is {'unreachable' if each.unreachable else each.status}"
-        for each in instances or []
-    )
+    found = registration.host_states(dstack, require_fleet(cluster.fleet_name))
+    states = ", ".join(f"{name} is {state}" for name, state in found.items())
     hint = f"clusterctl dstack stop {others[0]}" if others else "clusterctl fleet status"
     raise Failed(f"dstack finds no {cluster} free for {task.name}: {states}", hint)
 
@@ -172,16 +169,22 @@ def watch(dstack: "Dstack", name: str, hosts: Sequence[Host], wait: Wait) -> Ite
 def _unreachable_hosts(dstack: "Dstack", state: "TaskState") -> list[str]:
     """The embedded server never gives up on them, so whoever waits has to."""
     instances = dstack.instances(state.fleet_name) if state.fleet_name else None
-    used = {job.hostname for job in state.jobs}
-    return [
-        str(each.hostname) for each in instances or [] if each.unreachable and each.hostname in used
-    ]
+    if not (instances and any(each.unreachable for each in instances)):
+        return []
+    hosts = require_fleet(state.fleet_name).hosts
+    found = gateways.instances_by_host(instances, hosts)
+    used = (host.name for job in state.jobs if (host := host_of_job(hosts, job)))
+    return [name for name in used if (each := found[name]) and each.unreachable]
 
 
 def last_node_message(text: str) -> str | None:
     """What a script in `node/` last said that it was doing."""
     messages = [line for line in text.splitlines() if line.startswith(_NODE_MESSAGE)]
     return messages[-1].removeprefix(_NODE_MESSAGE) if messages else None
+
+
+def host_of_job(hosts: Sequence[Host], job: "NodeState") -> Host | None:
+    return next((host for host in hosts if job.is_on(host.login)), None)
 
 
 def host_of(hosts: Sequence[Host], hostname: str | None) -> Host | None:
@@ -200,7 +203,7 @@ def log_of_failure(dstack: "Dstack", state: "TaskState") -> str:
 def explain_end(dstack: "Dstack", state: "TaskState", hosts: Sequence[Host]) -> str:
     """Names the node that failed first, with the end of its log."""
     job = _first_failed(state)
-    host = host_of(hosts, job.hostname)
+    host = host_of_job(hosts, job)
     where = f" on {host.name}" if host else ""
     ending = last_lines(dstack.log(state.name, job.rank), 8)
     return f"{state.name} ended as {state.status}{where} ({job.problem or job.status}){ending}"

@@ -64,7 +64,7 @@ class JobEndpoint:
 
 
 def endpoint_for(dstack: "Dstack", fleet: Fleet, state: "TaskState") -> JobEndpoint:
-    head = dstack_runs.host_of(fleet.hosts, state.jobs[0].hostname)
+    head = dstack_runs.host_of_job(fleet.hosts, state.jobs[0])
     if head is None or head.login is None or state.jobs[0].status != "running":
         raise Unreachable(
             f"the head of {state.name} is {state.jobs[0].status}", "clusterctl ray up"

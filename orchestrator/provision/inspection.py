@@ -4,7 +4,7 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
@@ -12,8 +12,8 @@ from orchestrator.clients.ssh.config import resolve_login
 from orchestrator.clients.ssh.connection import Connection, Connections, connect_all
 from orchestrator.clients.ssh.remote_call import Remote
 from orchestrator.errors import BadInput, Failed
-from orchestrator.hosts import network
-from orchestrator.hosts.inventory import HostSpec, Inventory, refuse_repeats
+from orchestrator.hosts import naming, network
+from orchestrator.hosts.inventory import HostSpec, Inventory
 from orchestrator.models.cluster import Host, Login
 from orchestrator.models.slot import is_own_container
 from orchestrator.node.host import health, probe, runtime
@@ -28,11 +28,9 @@ log = logging.getLogger(__name__)
 
 
 def resolve_logins(specs: Sequence[HostSpec]) -> dict[str, Login]:
+    """By each host's name, in the order given."""
     with ThreadPoolExecutor() as pool:
-        logins = list(pool.map(resolve_login, specs))
-    names = [spec.name for spec in specs]
-    refuse_repeats(names, [login.hostname for login in logins])
-    return dict(zip(names, logins, strict=True))
+        return naming.by_name(specs, list(pool.map(resolve_login, specs)))
 
 
 def logins_of(hosts: Sequence[Host]) -> dict[str, Login]:
@@ -68,6 +66,7 @@ def survey(
     log.info("inspecting %s", few(list(connections)))
     folders = {"models": cache_dir, "checkpoints": checkpoint_dir}
     addresses = {host.name: host.address for host in known}
+    behind_gateway = {host.name for host in known if host.is_behind_gateway}
 
     def read(name: str) -> Host:
         connection, sent = connections[name], time.time()
@@ -86,6 +85,7 @@ def survey(
             health=state,
             live=running,
             address=addresses.get(name),
+            is_behind_gateway=name in behind_gateway,
         )
 
     hosts, failures = parallel.try_each({name: name for name in connections}, read)
@@ -131,8 +131,12 @@ def read_sysroot(folder: Path) -> Host:
     )
 
 
-def assign_addresses(hosts: Sequence[Host], inventory: Inventory, kept: Mapping[str, str]) -> None:
-    given = {spec.name: spec.internal_ip for spec in inventory.hosts if spec.internal_ip}
+def assign_addresses(
+    hosts: Sequence[Host], inventory: Inventory, names: Iterable[str], kept: Mapping[str, str]
+) -> None:
+    """`names` are those of the inventory's hosts."""
+    specs = zip(names, inventory.hosts, strict=True)
+    given = {name: spec.internal_ip for name, spec in specs if spec.internal_ip}
     wanted = network.parse_network(inventory.network) if inventory.network else None
     facts = {host.name: host.facts for host in hosts}
     addresses = network.choose_addresses(facts, given if wanted else {**kept, **given}, wanted)

@@ -1,12 +1,12 @@
 """Adding hosts to a dstack fleet, and deleting it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import Failed, Unreachable
 from orchestrator.models.cluster import Fleet
-from orchestrator.provision import inspection
+from orchestrator.provision import gateways
 from orchestrator.store.embedded_server import server_log_file
 from orchestrator.util.polling import Wait
 
@@ -28,7 +28,7 @@ def wait_until_ready(dstack: "Dstack", fleet: Fleet) -> list["Instance"]:
                 f"dstack could not add {broken[0].hostname or 'a host'}: {broken[0].problem}",
                 f"{where}; then clusterctl fleet down, and up again",
             )
-        instances = _instances_by_host(listed, fleet)
+        instances = gateways.instances_by_host(listed, fleet.hosts)
         ready = {
             name: each
             for name, each in instances.items()
@@ -45,12 +45,6 @@ def wait_until_ready(dstack: "Dstack", fleet: Fleet) -> list["Instance"]:
     raise Unreachable(f"the dstack server could not set up {late}; it needs SSH to them too", where)
 
 
-def _instances_by_host(listed: Sequence["Instance"], fleet: Fleet) -> dict[str, "Instance | None"]:
-    by_hostname = {each.hostname: each for each in listed if each.status != "terminated"}
-    logins = inspection.logins_of(fleet.hosts)
-    return {name: by_hostname.get(login.hostname) for name, login in logins.items()}
-
-
 def _require_same_gpus(fleet: Fleet, instances: Mapping[str, "Instance"]) -> None:
     """dstack asks amd-smi in a container, and reports no GPU in silence when that fails."""
     for host in fleet.hosts:
@@ -64,8 +58,8 @@ def _require_same_gpus(fleet: Fleet, instances: Mapping[str, "Instance"]) -> Non
 
 
 def host_states(dstack: "Dstack", fleet: Fleet) -> dict[str, str]:
-    listed = dstack.instances(fleet.name) or []
-    return {name: _state(each) for name, each in _instances_by_host(listed, fleet).items()}
+    instances = gateways.instances_by_host(dstack.instances(fleet.name) or [], fleet.hosts)
+    return {name: _state(each) for name, each in instances.items()}
 
 
 def _state(instance: "Instance | None") -> str:

@@ -7,7 +7,7 @@ from orchestrator.errors import Unreachable
 from orchestrator.hosts.checks import Findings
 from orchestrator.models.cluster import ClusterSpec, Fleet, Host
 from orchestrator.planning import check_history
-from orchestrator.provision import host_check, inspection
+from orchestrator.provision import gateways, host_check, inspection
 from orchestrator.rccl.verdict import Judgement
 from orchestrator.store.host_states import record_faults
 from orchestrator.util.parallel import Failures
@@ -36,10 +36,11 @@ def _another_answers(fleet: Fleet, silent: Collection[str]) -> bool:
 
 def require_agents(dstack: "Dstack", fleet: Fleet, hosts: Sequence[Host]) -> None:
     """A host can answer over SSH while dstack's shim on it is dead. One that is back needs time."""
-    names = {login.hostname: name for name, login in inspection.logins_of(hosts).items()}
     for wait in Wait(_AGENT_SECONDS, interval=1):
-        instances = dstack.instances(fleet.name) or []
-        silent = [names[i.hostname] for i in instances if i.unreachable and i.hostname in names]
+        found = gateways.instances_by_host(dstack.instances(fleet.name) or [], fleet.hosts)
+        silent = [
+            host.name for host in hosts if (each := found.get(host.name)) and each.unreachable
+        ]
         if not silent:
             return
         wait.report(f"waiting until dstack reaches {few(silent)}")

@@ -39,8 +39,7 @@ class OtherTask(HostsBusy, Failed):
 
 
 def hosts_of(fleet: Fleet, state: "TaskState") -> list[str]:
-    names = fleet.host_names
-    return [names[job.hostname] for job in state.jobs if job.hostname and job.hostname in names]
+    return [host.name for job in state.jobs if (host := dstack_runs.host_of_job(fleet.hosts, job))]
 
 
 def clear_way(dstack: "Dstack", fleet: Fleet, allocation: Allocation, owner: str) -> None:

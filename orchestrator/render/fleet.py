@@ -22,13 +22,6 @@ def render_fleet(
     passed_on: Mapping[str, Any],
 ) -> str:
     _refuse_secrets(passed_on.get("env") or {})
-    # dstack wants an internal_ip for every host or for none, and refuses a public one.
-    internal = all(address and is_private(address) for address in addresses)
-    # Nothing is hoisted to the top: dstack can update a fleet in place only by its hosts.
-    hosts = [
-        _login(login) | ({"internal_ip": address} if internal else {})
-        for login, address in zip(logins, addresses, strict=True)
-    ]
     return to_yaml(
         f"Written by clusterctl. It also works with `dstack apply -f {fleet_path(name)}`.",
         {
@@ -36,10 +29,23 @@ def render_fleet(
             "name": name,
             **passed_on,
             "placement": "cluster",
-            "ssh_config": {"hosts": hosts},
+            # Nothing is hoisted to the top: dstack can update a fleet in place only by its hosts.
+            "ssh_config": {"hosts": host_entries(logins, addresses)},
         },
         {"placement": "Without this, dstack finds no hosts for a task with more than one node."},
     )
+
+
+def host_entries(logins: Sequence[Login], addresses: Sequence[str | None]) -> list[dict[str, Any]]:
+    """Those behind one gateway go by port: dstack numbers them in order, and shows no port."""
+    # dstack wants an internal_ip for every host or for none, and refuses a public one.
+    internal = all(address and is_private(address) for address in addresses)
+    entries = [
+        _login(login) | ({"internal_ip": address} if internal else {})
+        for login, address in zip(logins, addresses, strict=True)
+    ]
+    places = {login.hostname: place for place, login in enumerate(logins)}
+    return sorted(entries, key=lambda entry: (places[entry["hostname"]], entry["port"]))
 
 
 def _refuse_secrets(env: Sequence[str] | Mapping[str, object]) -> None:

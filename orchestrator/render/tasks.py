@@ -176,8 +176,7 @@ def _render(
         "fleets": [cluster.fleet_name],
     }
     if not cluster.is_whole_fleet:
-        logins = [host.login for host in cluster.hosts if host.login]
-        config["instances"] = [{"hostname": login.hostname} for login in logins]
+        config["instances"] = [{"hostname": h.selector} for h in cluster.hosts if h.selector]
     config |= {
         **extra,
         "image": check_image(image),

@@ -84,8 +84,8 @@ class FleetBackend:
             self._endpoint = self._endpoint or parallel.within(DSTACK_SECONDS, self._find_endpoint)
             # A tunnel to a dead host is slow to fail, and would delay the news of its loss.
             answering = self._monitor.heartbeat.connections.values() if self._monitor else None
-            if answering is not None and self._endpoint.head.hostname not in [
-                each.login.hostname for each in answering
+            if answering is not None and self._endpoint.head.ssh_address not in [
+                each.login.ssh_address for each in answering
             ]:
                 raise Unreachable(f"{self._endpoint.head} does not answer")
             self._jobs, self._container = self._tunnel.enter_context(self._endpoint.entered())

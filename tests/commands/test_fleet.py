@@ -43,6 +43,9 @@ class Deleting:
             else None
         )
 
+    def ssh_hosts(self, _):
+        return []
+
     def apply_fleet(self, _):
         self.exists = True
 

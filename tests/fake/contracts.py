@@ -118,6 +118,27 @@ def tasks_that_cannot_start():
     assert dstack.task(TASK).status == "failed"
 
 
+def hosts_behind_one_gateway():
+    """It needs an idle fleet of two such hosts, which it leaves as it was."""
+    dstack = connect()
+    config = yaml.safe_load(Path(f"fleets/{FLEET}.dstack.yml").read_text())
+    first, last = config["ssh_config"]["hosts"]
+    assert dstack.ssh_hosts(FLEET) == [first, last]
+
+    def apply(*hosts, name=FLEET):
+        dstack.apply_fleet(yaml.safe_dump(config | {"name": name, "ssh_config": {"hosts": hosts}}))
+
+    with pytest.raises(BadInput):
+        apply(first)
+    with pytest.raises(Failed, match="already assigned"):
+        apply(first | {"port": 2299}, name="second")
+    for ignored in ([last], [first, first | {"port": 2299}, last], [first, last]):
+        apply(*ignored)
+        assert dstack.ssh_hosts(FLEET) == ignored
+        assert [each.status for each in dstack.instances(FLEET)] == ["idle", "idle"]
+
+
+# These take any fleet.
 CONTRACTS = {
     each.__name__: each
     for each in (names_and_secrets, a_busy_fleet, ray_jobs, tasks_that_cannot_start)

@@ -23,10 +23,8 @@ class Fleet:
     config: dict
     ready_at: float
     gone_at: float = float("inf")
-
-    @property
-    def addresses(self):
-        return [each["hostname"] for each in self.config["ssh_config"]["hosts"]]
+    # By instance number, the host's entry as it was when the instance was made.
+    instances: dict[int, dict] = field(default_factory=dict)
 
 
 @dataclass
@@ -37,6 +35,8 @@ class Run:
     local_image: str | None
     # The names of the files that went to the containers with it.
     files: set[str]
+    # Its instances' entries, by rank.
+    entries: list[dict]
     containers: list[Container] = field(default_factory=list)
     status: str = "provisioning"
     stop_requested: bool = False
@@ -66,9 +66,34 @@ class Server:
     def run(self, name):
         return next((each for each in reversed(self.runs) if each.config["name"] == name), None)
 
-    def is_busy(self, address):
-        active = [run for run in self.runs if not run.is_over]
-        return any(each.host.address == address for run in active for each in run.containers)
+    def host_of(self, entry):
+        return self.world.host_behind(entry["hostname"], entry["port"])
+
+    def is_busy(self, entry):
+        host, active = self.host_of(entry), [run for run in self.runs if not run.is_over]
+        return any(each.host is host for run in active for each in run.containers)
+
+    def add(self, fleet, entries):
+        """No two fleets may have the same host name, whatever the ports."""
+        others = (self.fleet(name) for name in self.fleets if name != fleet.config["name"])
+        taken = {each["hostname"] for other in others if other for each in other.instances.values()}
+        if taken & {each["hostname"] for each in entries}:
+            raise Failed("dstack refused to apply the fleet: already assigned to a fleet")
+        for entry in entries:
+            self.host_of(entry).install_shim()
+            fleet.instances[next(n for n in itertools.count() if n not in fleet.instances)] = entry
+
+    def update(self, fleet, config):
+        """It compares hosts by host name, and of several with one name it sees only the last."""
+        old, new = ({h["hostname"]: h for h in _hosts(each)} for each in (fleet.config, config))
+        changed = any(_settings(old[name]) != _settings(new[name]) for name in old.keys() & new)
+        if changed or _without_hosts(fleet.config) != _without_hosts(config):
+            raise BadInput(f"dstack has a fleet named {config['name']}, with other settings")
+        self.add(fleet, [entry for name, entry in new.items() if name not in old])
+        fleet.instances = {
+            n: each for n, each in fleet.instances.items() if each["hostname"] in new
+        }
+        fleet.config = config
 
     def offers(self, config):
         fleet = self.fleet(config["fleets"][0])
@@ -76,18 +101,18 @@ class Server:
             return []
         if config["resources"]["gpu"] not in [f"{k}:{self.world.gpus}" for k in ("MI325X", "amd")]:
             return []
-        named = [each["hostname"] for each in config.get("instances", [])] or fleet.addresses
-        hosts = [self.world.host_at(each) for each in fleet.addresses if each in named]
+        named = {each["hostname"].lower() for each in config.get("instances", [])}
         # A task's list of hosts does not set their ranks, so nothing may count on that order.
         return [
-            host
-            for host in reversed(hosts)
-            if host.serves_dstack and not self.is_busy(host.address)
+            entry
+            for entry in reversed(fleet.instances.values())
+            if not named or named & {entry["hostname"].lower(), self.host_of(entry).address}
+            if self.host_of(entry).serves_dstack and not self.is_busy(entry)
         ]
 
-    def start(self, config, local_image, files, hosts):
-        run = Run(f"run-{next(self._ids)}", config, config["image"], local_image, files)
-        for rank, host in enumerate(hosts):
+    def start(self, config, local_image, files, entries):
+        run = Run(f"run-{next(self._ids)}", config, config["image"], local_image, files, entries)
+        for rank, host in enumerate(map(self.host_of, entries)):
             name = f"{config['name']}-{rank}-0-{run.id[4:]}"
             run.containers.append(Container(run, host, f"{run.id}-job-{rank}", name))
         self.runs.append(run)
@@ -136,7 +161,10 @@ def _state(run):
         status = "terminated" if run.status == "failed" else run.status
         status = "failed" if problem else status
         by_itself = bool(each.exit_status)
-        jobs.append(NodeState(each.job_id, rank, each.host.address, status, problem, by_itself))
+        hostname, port = run.entries[rank]["hostname"], run.entries[rank]["port"]
+        jobs.append(
+            NodeState(each.job_id, rank, hostname, status, problem, by_itself, ssh_port=port)
+        )
     config = run.config
     return TaskState(
         name=config["name"],
@@ -161,6 +189,16 @@ def _uploaded(config, folder):
     return files
 
 
+def _hosts(config):
+    return config["ssh_config"]["hosts"]
+
+
+def _settings(entry):
+    """A key's file name does not count."""
+    jump = entry.get("proxy_jump")
+    return entry | {"identity_file": None, "proxy_jump": jump and _settings(jump)}
+
+
 def _without_hosts(config):
     return config | {"ssh_config": config["ssh_config"] | {"hosts": None}}
 
@@ -180,24 +218,25 @@ class FakeDstack:
         fleet = server.fleet(fleet_name)
         if fleet is None:
             return None
+        entries = [fleet.instances[number] for number in sorted(fleet.instances)]
         if server.clock.now < fleet.ready_at:
-            return [
-                Instance(
-                    None, "pending", unreachable=False, gpu_name=None, gpu_count=0, problem=None
-                )
-                for _ in fleet.addresses
-            ]
+            unknown = {"unreachable": False, "gpu_name": None, "gpu_count": 0, "problem": None}
+            return [Instance(entry["hostname"], "pending", **unknown) for entry in entries]
         return [
             Instance(
-                hostname=address,
-                status="busy" if server.is_busy(address) else "idle",
-                unreachable=not self._world.host_at(address).serves_dstack,
+                hostname=entry["hostname"],
+                status="busy" if server.is_busy(entry) else "idle",
+                unreachable=not server.host_of(entry).serves_dstack,
                 gpu_name="MI325X",
                 gpu_count=self._world.gpus,
                 problem=None,
             )
-            for address in fleet.addresses
+            for entry in entries
         ]
+
+    def ssh_hosts(self, fleet_name):
+        fleet = self._server.fleet(fleet_name)
+        return _hosts(fleet.config) if fleet else []
 
     def is_deleting(self, fleet_name):
         fleet = self._server.fleet(fleet_name)
@@ -206,21 +245,17 @@ class FakeDstack:
     def apply_fleet(self, text):
         server, config = self._server, yaml.safe_load(text)
         FleetSpec.model_validate({"configuration": config, "profile": {}})
-        fleet = server.fleet(config["name"])
-        known = fleet.addresses if fleet else []
-        for address in {each["hostname"] for each in config["ssh_config"]["hosts"]} - set(known):
-            self._world.host_at(address).install_shim()
-        if fleet is None:
-            server.fleets[config["name"]] = Fleet(config, server.clock.now + ADD_HOSTS_SECONDS)
-        elif _without_hosts(fleet.config) == _without_hosts(config):
-            fleet.config = config
-        else:
-            raise BadInput(f"dstack has a fleet named {config['name']}, with other settings")
+        if fleet := server.fleet(config["name"]):
+            server.update(fleet, config)
+            return
+        fleet = Fleet(config, server.clock.now + ADD_HOSTS_SECONDS)
+        server.add(fleet, _hosts(config))
+        server.fleets[config["name"]] = fleet
 
     def delete_fleet(self, name):
         server = self._server
         if fleet := server.fleet(name):
-            if any(map(server.is_busy, fleet.addresses)):
+            if any(map(server.is_busy, fleet.instances.values())):
                 raise Failed("dstack refused to delete the fleet: it has busy instances")
             if server.racing_deletions:
                 server.racing_deletions -= 1

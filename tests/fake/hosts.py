@@ -41,6 +41,8 @@ def is_whole(world, file, size):
 class Host:
     def __init__(self, world, name, address):
         self.world, self.name, self.address = world, name, address
+        # The host names and ports that lead to its sshd.
+        self.reached_at = [(address, 22)]
         # Faults. The first takes it off every network.
         self.cut_off = self.firewalled = self.port_down = False
         self.stuck_gpu = self.shim_sees_no_gpus = self.shim_runs = False
@@ -265,7 +267,10 @@ class FakeConnection(Connection):
 
 @contextlib.contextmanager
 def forward_port(world, connection, remote_port, local_port):
-    world.tunnels[local_port] = (world.host_at(connection.login.hostname), remote_port)
+    world.tunnels[local_port] = (
+        world.host_behind(connection.login.hostname, connection.login.port),
+        remote_port,
+    )
     try:
         yield
     finally:
@@ -273,7 +278,7 @@ def forward_port(world, connection, remote_port, local_port):
 
 
 def log_in(world, login, jump, known_hosts):
-    host = world.host_at(login.hostname)
+    host = world.host_behind(login.hostname, login.port)
     if not world.clock.wait(lambda: host.answers, CONNECT_SECONDS):
         raise Unreachable(f"cannot reach {login}: timed out", "check that sshd runs")
     return FakeConnection(host, login)

@@ -120,6 +120,9 @@ class World:
     def host_at(self, address):
         return next(host for host in self.hosts.values() if host.address == address)
 
+    def host_behind(self, hostname, port):
+        return next(host for host in self.hosts.values() if (hostname, port) in host.reached_at)
+
     def in_background(self, function):
         """For what goes on in the fleet, whatever becomes of the command that began it."""
         self.clock.start_thread(function, self._fleet)

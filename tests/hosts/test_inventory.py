@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import BadInput
+from orchestrator.hosts import naming
 from orchestrator.hosts.inventory import HostSpec, parse_host, parse_inventory
+from orchestrator.models.cluster import Login
 from tests.conftest import shared
 
 NAMES = st.from_regex(r"[a-z][a-z0-9.-]{0,12}", fullmatch=True)
@@ -68,6 +70,38 @@ def test_a_bad_file_is_refused_with_its_cause(cli, text, cause):
     result = cli("fleet", "up", "-f", "given", "--dry-run")
     assert result.status == 2
     assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gateway:2202\ngateway port=2201\n",
+        "type: fleet\nssh_config: {port: 2202, hosts: [gateway, {hostname: gateway, port: 2201}]}",
+    ],
+)
+def test_two_ports_of_a_gateway_are_two_hosts(cli, text):
+    Path("given").write_text(text)
+    hosts = fleet_from(cli, "-f", "given")[0]["ssh_config"]["hosts"]
+    assert [(h["hostname"], h["port"]) for h in hosts] == [("gateway", 2201), ("gateway", 2202)]
+
+
+@pytest.mark.parametrize("hosts", ["a a:22", "a:2201 ops@A:2201", "::1 [::1]:22"])
+def test_one_port_is_one_host(cli, hosts):
+    result = cli("fleet", "up", *hosts.split(), "--dry-run")
+    assert (result.status, "name each host once" in result.err) == (2, True)
+
+
+@given(st.lists(st.sets(st.integers(2201, 2204), min_size=1), max_size=5))
+def test_a_host_keeps_its_name_and_never_gets_its_neighbours(fleets):
+    earlier = {}
+    for ports in fleets:
+        specs = [HostSpec("gw", port=port) for port in ports]
+        logins = [Login(hostname="gw", port=port, user="u", identity_files=()) for port in ports]
+        named = naming.as_before(specs, naming.by_name(specs, logins), earlier)
+        assert list(named.values()) == logins
+        for name, login in earlier.items():
+            assert named.get(name) == (login if login in logins else None)
+        earlier = named
 
 
 def test_the_guides_fleet_file_is_corrected(cli):

@@ -8,19 +8,21 @@ import pytest
 
 from orchestrator.clients.dstack.api import NodeState, TaskState
 from orchestrator.errors import Failed
+from orchestrator.models.cluster import Login
 from orchestrator.planning.check_task import CheckOptions
 from orchestrator.provision import clusters, containers, dstack_runs, fabric_check, inspection
 from orchestrator.util import polling
 from orchestrator.util.polling import Wait
 
-HOSTS = [SimpleNamespace(name=name, login=SimpleNamespace(hostname=name)) for name in "ab"]
+LOGINS = [Login(hostname=name, port=22, user="root", identity_files=()) for name in "ab"]
+HOSTS = [SimpleNamespace(name=login.hostname, login=login) for login in LOGINS]
 CLUSTER = SimpleNamespace(fleet_name="amd", name="amd", hosts=HOSTS)
 NO_GPUS = "clusterctl: error: this container has 0 of the 8 GPUs that dstack counted on b\n"
 
 
 def state_of(*statuses, status="running"):
     jobs = [
-        NodeState(f"job-{name}", rank, name, each, None, failed_by_itself=each == "failed")
+        NodeState(f"job-{name}", rank, name, each, None, each == "failed", ssh_port=22)
         for rank, (name, each) in enumerate(zip("ab", statuses, strict=True))
     ]
     return TaskState(

@@ -18,6 +18,7 @@ from orchestrator.clients.dstack.internal import DstackError, ResourceNotExistsE
 from orchestrator.clients.dstack.servers import Credentials
 from orchestrator.clients.processes import bypass_proxy_for_loopback
 from orchestrator.errors import BadInput, Failed, Unreachable
+from orchestrator.models.cluster import Login
 from orchestrator.models.gpus import GpuUse
 from orchestrator.node.spmd.main import SUPERVISED
 from orchestrator.util.text import decode, strip_colours
@@ -47,6 +48,10 @@ class NodeState:
     problem: str | None
     failed_by_itself: bool = False
     found_no_host: bool = False
+    ssh_port: int | None = None
+
+    def is_on(self, login: Login | None) -> bool:
+        return login is not None and login.ssh_address == (self.hostname, self.ssh_port)
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class Dstack:
         return None
 
     def instances(self, fleet_name: str) -> list[Instance] | None:
-        """None when the server has no such fleet."""
+        """In the order of their numbers. None when the server has no such fleet."""
         fleet = self._get(self._api.fleets, fleet_name, "show the fleet")
         if fleet is None:
             return None
@@ -118,6 +123,18 @@ class Dstack:
                 )
             )
         return found
+
+    def ssh_hosts(self, fleet_name: str) -> list[dict[str, Any]]:
+        """The hosts in the file that was last applied, without their keys."""
+        fleet = self._get(self._api.fleets, fleet_name, "show the fleet")
+        ssh = fleet and fleet.spec.configuration.ssh_config
+        keys = {"ssh_key": True, "proxy_jump": {"ssh_key"}}
+        return [
+            {"hostname": host}
+            if isinstance(host, str)
+            else host.model_dump(exclude=keys, exclude_none=True)
+            for host in (ssh.hosts if ssh else [])
+        ]
 
     def is_deleting(self, fleet_name: str) -> bool:
         fleet = self._get(self._api.fleets, fleet_name, "show the fleet")
@@ -244,6 +261,7 @@ def _task_state(run: Any) -> TaskState:
                 id=str(last.id),
                 rank=job.job_spec.job_num,
                 hostname=last.job_provisioning_data and last.job_provisioning_data.hostname,
+                ssh_port=last.job_provisioning_data and last.job_provisioning_data.ssh_port,
                 status=last.status.value,
                 problem=_problem(last),
                 failed_by_itself=bool(last.exit_status),
