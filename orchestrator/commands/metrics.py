@@ -8,7 +8,8 @@ from typing import IO
 from orchestrator.commands import samples
 from orchestrator.errors import ClusterctlError
 from orchestrator.frameworks import framework, framework_names
-from orchestrator.frameworks.common.metrics import read_steps, useful_seconds
+from orchestrator.frameworks.common.metrics import in_order, read_steps, useful_seconds
+from orchestrator.frameworks.common.transformers_log import TransformersLog
 from orchestrator.models.framework import Step
 from orchestrator.models.gpus import GpuUse
 from orchestrator.models.run import RunRecord
@@ -32,14 +33,23 @@ def steps_of_run(run: RunStore) -> list[Step]:
 
 
 def steps_of_log(file: IO[bytes]) -> list[Step]:
-    def lines() -> Iterator[str]:
+    transformers = TransformersLog()
+
+    def raw_lines() -> Iterator[str]:
         begun = ""
         for text in codecs.iterdecode(blocks_of_file(file), "utf-8", "replace"):
             *whole, begun = (begun[-_MAX_LINE:] + text).replace("\r", "\n").split("\n")
-            yield from map(strip_colours, whole)
-        yield strip_colours(begun)
+            yield from whole
+        yield begun
 
-    return read_steps(lines(), [framework(name) for name in framework_names()])
+    def lines() -> Iterator[str]:
+        for line in raw_lines():
+            transformers.read(line)
+            yield strip_colours(line)
+
+    # A script on top of transformers may print both, and then its own lines have the numbers.
+    steps = read_steps(lines(), [framework(name) for name in framework_names()])
+    return steps or in_order(transformers.steps())
 
 
 def gpu_use(record: RunRecord) -> dict[str, list[GpuUse]]:
@@ -47,7 +57,7 @@ def gpu_use(record: RunRecord) -> dict[str, list[GpuUse]]:
 
     def ask() -> dict[str, list[GpuUse]]:
         dstack, fleet, state = endpoints.task_of_run(record)
-        hosts = {job.rank: dstack_runs.host_of(fleet.hosts, job.hostname) for job in state.jobs}
+        hosts = {job.rank: dstack_runs.host_of_job(fleet.hosts, job) for job in state.jobs}
         return {h.name: dstack.gpu_use(state.name, rank) for rank, h in hosts.items() if h}
 
     try:

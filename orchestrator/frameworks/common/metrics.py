@@ -10,13 +10,27 @@ PLAIN_NAMES = ("reward", "loss", "validation")
 
 
 def read_steps(lines: Iterable[str], frameworks: Sequence[Framework]) -> list[Step]:
-    """In order. Where a step was repeated, each metric keeps its last value."""
-    steps: dict[int, Step] = {}
     readers = [each.step_reader() for each in frameworks]
-    for line in lines:
-        if step := next(filter(None, (read(line) for read in readers)), None):
-            steps[step.number] = _merged(steps.get(step.number, step), step)
+    found = (next(filter(None, (read(line) for read in readers)), None) for line in lines)
+    return [_with_older_names(step) for step in in_order(filter(None, found))]
+
+
+def in_order(logged: Iterable[Step]) -> list[Step]:
+    """Where a step was repeated, each metric keeps its last value."""
+    steps: dict[int, Step] = {}
+    for step in logged:
+        steps[step.number] = _merged(steps.get(step.number, step), step)
     return [steps[number] for number in sorted(steps)]
+
+
+def _with_older_names(step: Step) -> Step:
+    """Those of verl 0.2, which only saved logs have. It scores each data source."""
+    scores = [value for name, value in step.metrics.items() if name.startswith("val/test_score/")]
+    if scores and step.validation is None:
+        step = replace(step, validation=sum(scores) / len(scores))
+    if "timing_s/step" in step.metrics and step.seconds is None:
+        step = replace(step, seconds=step.metrics["timing_s/step"])
+    return step
 
 
 def _merged(earlier: Step, later: Step) -> Step:
