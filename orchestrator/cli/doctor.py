@@ -9,6 +9,7 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.fleet import describe_rails, host_json
+from orchestrator.cli.ignored_flags import warn_ignored
 from orchestrator.cli.output import paint, print_json, print_problems
 from orchestrator.errors import Problem
 
@@ -32,16 +33,16 @@ def doctor(
     """Check each host, changing nothing, and show the settings that a job there would get."""
     from orchestrator.api import fleet as api
 
-    found = api.doctor(
-        hosts or [],
-        sysroot=sysroot,
-        fleet=fleet_name,
-        file=file,
-        user=user,
-        port=port,
-        key=key,
-        jump=jump,
-    )
+    login = {"--user": user, "--port": port, "--key": key, "--jump": jump}
+    if sysroot:
+        warn_ignored("with --sysroot", login)
+        found = api.doctor(hosts or [], sysroot=sysroot, fleet=fleet_name, file=file)
+    elif hosts or file:
+        warn_ignored("when hosts are named", {"--fleet": fleet_name})
+        found = api.doctor(hosts or [], file=file, user=user, port=port, key=key, jump=jump)
+    else:
+        warn_ignored("for the fleet, whose logins are on record; name the hosts instead", login)
+        found = api.doctor(fleet=fleet_name)
     faulty = [
         name for name, own in found.findings.items() if any(f.severity == "error" for f in own)
     ]

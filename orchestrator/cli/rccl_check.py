@@ -10,6 +10,7 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.diagnose import diagnoses_json, print_diagnoses
+from orchestrator.cli.ignored_flags import warn_ignored
 from orchestrator.cli.output import paint, print_dry_run, print_json, print_table
 from orchestrator.errors import refuse_together
 
@@ -66,8 +67,14 @@ def rccl_check(
         refuse_together(
             "--history", {**others, "--dry-run": dry_run, "--from-log": from_log, "--html": html}
         )
+        judging = {"--gpu": gpu, "--min-busbw": min_busbw, "--allow-tcp": allow_tcp}
+        warn_ignored("with --history", {**judging, "--force": force})
         _print_history(fleet, json)
         return
+    if dry_run:
+        warn_ignored("with --dry-run", {"--html": html})
+    elif from_log is not None:
+        warn_ignored("with --from-log", {"--force": force})
     given: fabric.RcclCheckOptions = {
         "from_log": from_log,
         "allow_tcp": allow_tcp,
