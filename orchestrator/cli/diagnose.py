@@ -29,22 +29,25 @@ def diagnose(
     json: options.Json = False,
 ) -> None:
     """Find the root cause in a log."""
-    found = _findings(target)
+    found, failure = _findings(target)
     if json:
         print_json({"findings": diagnoses_json(found)})
-    elif found:
-        print_diagnoses(found, sys.stdout)
-    else:
+        return
+    if failure and all(each.rank in ("fallback", "warning") for each in found):
+        print(f"its log has no error, but the run failed: {failure}")
+    elif not found:
         print("no failure was found")
+    print_diagnoses(found, sys.stdout)
 
 
-def _findings(target: str | None) -> "list[Diagnosis]":
+def _findings(target: str | None) -> "tuple[list[Diagnosis], str | None]":
+    """And for a failed run, the reason that it has on record."""
     from orchestrator.api import logs, state
 
     if target is not None:
         path = Path(target)
         if target == "-" or (path.exists() and not path.is_dir()):
-            return logs.diagnose(target)
+            return logs.diagnose(target), None
         if target not in state.run_names() and target not in (names := state.all_run_names()):
             hint = "give a log file, or a name from `clusterctl runs`"
             if match := closest(target, names):
@@ -54,7 +57,9 @@ def _findings(target: str | None) -> "list[Diagnosis]":
             raise BadInput(f"there is no file or run '{target}'", hint)
     from orchestrator.api.runs import get
 
-    return get(target).diagnose()
+    run = get(target)
+    status = run.status()
+    return run.diagnose(), status.reason if status.state == "failed" else None
 
 
 def diagnoses_json(found: "Sequence[Diagnosis]") -> list[dict[str, Any]]:
@@ -75,7 +80,7 @@ def print_diagnoses(found: "Sequence[Diagnosis]", stream: TextIO) -> None:
         f"  line {root.line}: {textwrap.indent(root.evidence, '    ').lstrip()}",
         f"  fix: {root.fix}",
     ]
-    if root.rank not in ("warning", "unknown"):
+    if root.rank not in ("warning", "unknown") and root.category != "unknown":
         lines.append(f"  a retry {'may' if root.retryable else 'will not'} help")
     lines += [f"also, line {each.line}: {each.cause} [{each.category}]" for each in found[1:]]
     print("\n".join(lines), file=stream)

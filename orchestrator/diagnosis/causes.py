@@ -2,36 +2,41 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from orchestrator.diagnosis.exceptions import Raised, is_from_ray_worker
+from orchestrator.diagnosis.last_error import UNKNOWN, Ending, LastTraceback, in_doubt, kind_of
 from orchestrator.diagnosis.signatures import PhraseFinder, Rank, Signature, signatures
-from orchestrator.diagnosis.window import Window, readable, windows
-from orchestrator.util.log_prefixes import strip_prefixes_from_bytes
+from orchestrator.diagnosis.window import Window, windows
 from orchestrator.util.text import blocks_of_text
 
 # Hydra prints a Ray task's traceback with only Ray's own heading.
 _TRACEBACKS = ("Traceback (most recent call last):", "ray::*() (pid=#, ip=")
-_SUCCESS = "Job '*' succeeded"
-# After verl's last words, Ray reports the exit of its workers as a death.
-_LAST_VALIDATION = "Final validation metrics:"
-_WORKER_EXIT = "A worker died or was killed while executing a task"
-_ENDINGS = (_SUCCESS, _LAST_VALIDATION)
-_STEPS = ("step:# - ", "step #: {'", "Epoch #/#:*|#/# [")
+# After these, Ray and the ranks report each other's exits as deaths.
+_FINISHED = ("Job '*' succeeded", "Final validation metrics:")
+# transformers has still to save the model.
+_ENDINGS = (*_FINISHED, "{'train_runtime':")
+# verl, slime, VeOmni, transformers and Megatron.
+_STEPS = (
+    "step:# - ",
+    "step #: {'",
+    "Epoch #/#:*|#/# [",
+    "{'loss':*'epoch':*}",
+    "iteration #/# | consumed samples",
+)
 # One step line after a failure may only have been flushed late.
 _STEPS_THAT_OUTLIVE = 2
 # These still hold while training goes on.
 _LASTING = ("fallback", "warning")
+_ROOTS = ("error", "unknown")
 _OF_A_PEER = ("lost-contact", "consequence")
-_UNKNOWN = Signature(
-    category="unknown",
-    rank="unknown",
-    phrases=(),
-    cause="This failure is not one that clusterctl knows. The evidence is the last traceback.",
-    fix="Read the traceback from its last line up.",
-    retryable=True,
-)
+# Python's warnings and vLLM's quote errors that they have caught.
+_WARNING = re.compile(rb"\wWarning: |WARNING \d\d-\d\d ")
+# A phrase on an exception's line, or on these lines after it, says more than its kind does.
+_LINES_OF_A_MESSAGE = 3
 _HOST = re.compile(
     r"\bip=([\d.]+)[,)]"
     r"|(?:^|[\s\]])([\w.-]{1,255}):\d+:\d+ \[\d+\]|([\w.-]{1,255}): Test \w+ failure"
@@ -41,19 +46,6 @@ _HOST = re.compile(
 _SOURCE_FILE = re.compile(r"\.(py|cc|cpp|cu|h|hpp)$")
 _PEER = re.compile(
     r"(?:from peer|[Cc]onnect to|by peer|remote GID) (?:\[|::ffff:)?(\d+(?:\.\d+){3})"
-)
-# Python reports these and goes on.
-_IGNORED = re.compile(rb"Exception ignored|--- Logging error ---")
-# Ray's wrapper is followed by the remote frames and the real exception.
-_EXCEPTION = re.compile(rb"(?!ray\.exceptions\.RayTaskError)[A-Za-z_][\w.]*(:|\s*$)")
-_MAX_TRACEBACK_LINES = 30
-# Each request in flight repeats the engine's failure. The limit keeps a log of tracebacks cheap.
-_MAX_TRACEBACKS_AFTER_ENGINE = 2000
-_WRITER = re.compile(rb"(?:\([^()]*pid=\d+[^()]*\) ?)+|\[rank\d+\]")
-# vLLM's engine and workers print their exception, and each process above them only points to it.
-_ENGINE = re.compile(rb"\((?:EngineCore|VllmWorker|Worker(?=[ _]))[^()]*pid=|ERROR \d\d-\d\d ")
-_SEE_ABOVE = re.compile(
-    rb"See root cause above|stack trace (?:\(?above\)? )?for (?:the )?root cause"
 )
 
 
@@ -85,7 +77,7 @@ def _diagnosis(signature: Signature, evidence: str, line: int, context: str = ""
     hosts = (match[match.lastindex or 0] for match in _HOST.finditer(f"{context} {evidence}"))
     peer = _PEER.search(evidence)
     return Diagnosis(
-        **signature.model_dump(exclude={"phrases", "unless"}),
+        **signature.model_dump(include={"category", "cause", "fix", "retryable", "rank"}),
         evidence=evidence,
         line=line,
         host=next((host for host in hosts if not _SOURCE_FILE.search(host)), None),
@@ -93,21 +85,30 @@ def _diagnosis(signature: Signature, evidence: str, line: int, context: str = ""
     )
 
 
+def _of_error(signature: Signature, raised: Raised) -> Diagnosis:
+    return _diagnosis(signature, raised.evidence, raised.line, raised.context)
+
+
 class _Scan:
     def __init__(self) -> None:
         self._by_phrase = {phrase: each for each in signatures() for phrase in each.phrases}
         self._seen: set[str] = set()
         self._found: dict[Signature, Diagnosis] = {}
-        # The last that no signature explains, and the last of vLLM's own.
-        self._traceback: Diagnosis | None = None
-        self._engine_traceback: Diagnosis | None = None
+        self._traceback = LastTraceback()
         # For each failure in `_found`, and for the traceback: the steps since it was last seen.
         self._steps_since: dict[Signature, set[bytes]] = {}
         # Once ranks report a peer's failure, further tracebacks are only their reports.
         self._aftermath = False
+        self._trained = False
         self._finished = False
+        # The last window, with the offsets of its last step and of its last phrases.
+        self._window = Window(b"", 1)
+        self._progress_at: int | None = None
+        self._phrases_at: deque[int] = deque(maxlen=1000)
 
     def read(self, window: Window) -> None:
+        self._window, self._progress_at = window, None
+        self._phrases_at.clear()
         starts: list[int] = []
         for phrase, start, end in _finder().find(window.squeezed):
             self._seen.add(phrase)
@@ -117,57 +118,85 @@ class _Scan:
             elif phrase in _STEPS or phrase in _ENDINGS:
                 # Not a metric such as perf/time_per_step.
                 if window.squeezed[start - 1 : start] not in (b"_", b"/"):
-                    self._take_last_traceback(window, starts)
+                    self._take_last_traceback(starts)
                     self._note_progress(phrase, window.squeezed[start:end])
-            elif phrase in self._by_phrase and not (self._finished and phrase == _WORKER_EXIT):
-                self._note_message(self._by_phrase[phrase], window, starts, (start, end))
-        self._take_last_traceback(window, starts)
+                    self._progress_at = start
+            elif phrase in self._by_phrase:
+                self._note_message(self._by_phrase[phrase], starts, (start, end))
+        self._take_last_traceback(starts)
 
-    def _note_message(
-        self, signature: Signature, window: Window, starts: list[int], span: tuple[int, int]
-    ) -> None:
+    def _note_message(self, signature: Signature, starts: list[int], span: tuple[int, int]) -> None:
+        window = self._window
+        if self._finished and signature.rank in _OF_A_PEER:
+            return
+        if signature.rank in _ROOTS and _WARNING.search(window.line_at(span[0]), 0, 300):
+            return
         if signature.rank not in _LASTING:
             self._steps_since[signature] = set()
+            self._phrases_at.append(span[0])
         if signature in self._found:
             return
         line = window.line_number(window.index_at(span[0]))
         self._found[signature] = _diagnosis(signature, window.excerpt(*span), line)
         if signature.rank in _OF_A_PEER and not self._aftermath:
-            self._take_last_traceback(window, starts, not_about=span[0])
+            self._take_last_traceback(starts, not_about=span[0])
             self._aftermath = True
 
     def _note_progress(self, phrase: str, text: bytes) -> None:
-        self._finished = phrase == _LAST_VALIDATION
+        self._trained, self._finished = True, phrase in _FINISHED
         for signature, steps in list(self._steps_since.items()):
             steps.add(text)
-            if phrase == _SUCCESS or len(steps) >= _STEPS_THAT_OUTLIVE:
+            if phrase in _ENDINGS or len(steps) >= _STEPS_THAT_OUTLIVE:
                 del self._steps_since[signature]
                 self._found.pop(signature, None)
                 self._aftermath = any(each.rank in _OF_A_PEER for each in self._found)
-                if signature is _UNKNOWN:
-                    self._traceback = self._engine_traceback = None
+                if signature is UNKNOWN:
+                    self._traceback = LastTraceback()
 
-    def _take_last_traceback(
-        self, window: Window, starts: list[int], not_about: int | None = None
-    ) -> None:
-        """Empties `starts`. Passes over a traceback whose message is at the offset `not_about`."""
-        if not starts:
-            return
-        for lines in _tracebacks(window, _of_engines(window, starts)):
-            if not _SEE_ABOVE.search(window.lines[lines[-1]]):
-                self._engine_traceback = _unknown(window, lines)
-                break
-        for lines in _tracebacks(window, starts):
-            if not_about is not None and window.index_at(not_about) <= lines[-1]:
-                # It was taken before, when a window's end had cut it.
-                if self._traceback and self._traceback.line == window.line_number(lines[0]):
-                    self._traceback = None
-                continue
-            points_up = _SEE_ABOVE.search(window.lines[lines[-1]])
-            self._traceback = (points_up and self._engine_traceback) or _unknown(window, lines)
-            self._steps_since[_UNKNOWN] = set()
-            break
+    def _take_last_traceback(self, starts: list[int], not_about: int | None = None) -> None:
+        """Empties `starts`."""
+        if self._finished:
+            starts[:] = (at for at in starts if not is_from_ray_worker(self._window.line_at(at)))
+        if starts and self._traceback.take(self._window, starts, not_about):
+            self._steps_since[UNKNOWN] = set()
         starts.clear()
+
+    def _last_error(self, found: list[Diagnosis]) -> Diagnosis | None:
+        """What the log ends with, where no phrase gives a root cause."""
+        reports = [each.line for each in found if each.rank in _OF_A_PEER]
+        chain = self._traceback.chain
+        ending = Ending(self._window, self._window.last_indexes(after=self._progress_at))
+        is_over = self._finished and not ending.has_failed
+        if not is_over and not (chain and chain[0].message):
+            chain = self._exception_in(ending, min(reports, default=None)) or chain
+        if chain:
+            signature, raised = kind_of(chain)
+            # A process that died in silence may have caught this one long before.
+            return _of_error(in_doubt(signature) if reports or self._trained else signature, raised)
+        if is_over:
+            return None
+        if reports:
+            explained = self._lines_with_phrases()
+            dying = (each for each in ending.dying_words() if each[1].line not in explained)
+            error = next(dying, None) or ending.last_words()
+        else:
+            error = ending.last_words() or ending.error_line()
+        return error and _of_error(in_doubt(error[0]) if self._trained else error[0], error[1])
+
+    def _lines_with_phrases(self) -> set[int]:
+        window = self._window
+        return {window.line_number(at) for at in set(map(window.index_at, self._phrases_at))}
+
+    def _exception_in(self, ending: Ending, first_report: int | None) -> list[Raised]:
+        explained = self._lines_with_phrases()
+        for raised in ending.exceptions():
+            last = raised.line + raised.evidence.count("\n")
+            if not explained.isdisjoint(range(raised.line, last + _LINES_OF_A_MESSAGE + 1)):
+                continue
+            # A rank's own error can reach the log after its peers' reports of it.
+            if first_report is None or last < first_report or kind_of([raised])[0].rank == "error":
+                return [raised]
+        return []
 
     def findings(self) -> list[Diagnosis]:
         by_category: dict[str, Diagnosis] = {}
@@ -175,8 +204,9 @@ class _Scan:
             if self._seen.isdisjoint(signature.unless):
                 by_category.setdefault(signature.category, diagnosis)
         found = list(by_category.values())
-        if self._traceback and not any(each.rank == "error" for each in found):
-            found.append(self._traceback)
+        last = None if any(each.rank in _ROOTS for each in found) else self._last_error(found)
+        if last and last.category not in by_category:
+            found.insert(sum(each.line <= last.line for each in found), last)
         # Within a rank the log's order holds, except that a fall-back comes before its reasons.
         order = [signature.category for signature in signatures()]
         return sorted(
@@ -186,47 +216,6 @@ class _Scan:
                 order.index(each.category) if each.rank == "fallback" else 0,
             ),
         )
-
-
-def _of_engines(window: Window, starts: list[int]) -> list[int]:
-    last = starts[-_MAX_TRACEBACKS_AFTER_ENGINE:]
-    return [at for at in last if _ENGINE.search(window.lines[window.index_at(at)], 0, 300)]
-
-
-def _tracebacks(window: Window, starts: list[int]) -> Iterator[list[int]]:
-    """The lines of each, the last traceback first."""
-    for start in reversed(starts):
-        first = window.index_at(start)
-        if not _IGNORED.search(b"".join(window.lines[max(first - 3, 0) : first + 1])):
-            yield _traceback_lines(window.lines, first)
-
-
-def _unknown(window: Window, lines: list[int]) -> Diagnosis:
-    kept = [lines[0], *lines[1:][-_MAX_TRACEBACK_LINES:]]
-    text = b"\n".join(_message(window.lines[at]).rstrip() for at in kept)
-    context = readable(window.lines[lines[0]][:600])
-    return _diagnosis(_UNKNOWN, readable(text), window.line_number(lines[0]), context)
-
-
-def _message(line: bytes) -> bytes:
-    return strip_prefixes_from_bytes(line[:600])
-
-
-def _traceback_lines(lines: list[bytes], first: int) -> list[int]:
-    """Up to the exception's own line. Ray's lines from other processes may come in between."""
-
-    def writer(line: bytes) -> bytes:
-        named = _WRITER.match(line[:300])
-        return named[0] if named else b""
-
-    own = [first]
-    for at in range(first + 1, min(first + 1000, len(lines))):
-        message = _message(lines[at])
-        if message.strip() and writer(lines[at]) == writer(lines[first]):
-            own.append(at)
-            if _EXCEPTION.match(message):
-                break
-    return own
 
 
 def diagnose(blocks: Iterable[bytes]) -> list[Diagnosis]:

@@ -44,9 +44,21 @@ class Window:
         """Which of `lines` holds this offset of `squeezed`."""
         return bisect.bisect_right(self._ends, offset)
 
+    def line_at(self, offset: int) -> bytes:
+        return self.lines[self.index_at(offset)]
+
+    def last_indexes(self, after: int | None) -> list[int]:
+        """Of the lines below an offset, those that a log's last window has wherever it starts."""
+        first = bisect.bisect_left(self._starts, len(self._plain) - _OVERLAP // 2)
+        below = 0 if after is None else self.index_at(after) + 1
+        return list(range(max(first, below), len(self.lines)))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate((len(line) + 1 for line in self.lines), initial=0))
+
     def line_number(self, index: int) -> int:
-        start = sum(map(len, self.lines[:index])) + index
-        return self._first_line + self._plain.count(b"\n", 0, start)
+        return self._first_line + self._plain.count(b"\n", 0, self._starts[index])
 
     def excerpt(self, start: int, end: int, reach: int = 300) -> str:
         """The lines that hold this part of `squeezed`; of a very long one, the part around it."""

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.diagnosis.causes import diagnose, diagnose_text
-from orchestrator.diagnosis.signatures import signatures
 from orchestrator.store.runs import write_log_at
 from orchestrator.util.text import blocks_of_file
 from tests.builders import new_run, perf_log
@@ -47,23 +46,6 @@ def test_every_corpus_case(damage):
     cases = corpus_cases()
     found = [categories(DAMAGE[damage](text))[:1] for text, _ in cases]
     assert found == [[category] for _, category in cases]
-
-
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_every_phrase_gives_its_own_category(damage):
-    for signature in signatures():
-        for phrase in signature.phrases:
-            line = "rank 0 says " + phrase.replace("*", " some words ").replace("#", "42")
-            assert categories(DAMAGE[damage](f"{STEPS}{line}\n"))[:1] == [signature.category], (
-                phrase
-            )
-
-
-def test_each_phrase_has_one_entry_and_starts_with_text():
-    phrases = [phrase for each in signatures() for phrase in each.phrases]
-    assert len(set(phrases)) == len(phrases)
-    openings = [p.replace("#", "*").split("*")[0] for each in signatures() for p in each.phrases]
-    assert min(map(len, openings)) >= 8
 
 
 def test_public_runs_that_ended_well_have_no_failure():

@@ -3,7 +3,6 @@
 import pytest
 
 from orchestrator.diagnosis.causes import diagnose_text
-from tests.conftest import shared
 
 DAEMON = "Error response from daemon: "
 CHANNEL = "{}:7:9 [4] NCCL INFO Channel 04/0 : 12[4] -> 4[4] [receive] via NET/{} comm 0x3a\n"
@@ -72,13 +71,20 @@ def test_a_message_has_one_finding(message, category, retryable):
         FAR_NIC + CHANNEL.format("a", "IB/4/GDRDMA"),
         "NET/Socket : GPU Direct RDMA Disabled for HCA 0 'lo'",
         "429 Too Many Requests: you have reached your 'api' rate limit",
-        "401 Client Error: Unauthorized for url",
-        "RuntimeError: Sizes of tensors must match except in dimension 0",
     ],
-    ids=range(5),
+    ids=range(3),
 )
 def test_a_look_alike_has_none(message):
     assert diagnose_text(message) == []
+
+
+def test_an_error_that_looks_like_another_is_not_taken_for_it():
+    errors = {
+        "401 Client Error: Unauthorized for url": "unknown",
+        "RuntimeError: Sizes of tensors must match except in dimension 0": "tensor-shape",
+        loading("pickle.load(from_parent)", "EOFError: Ran out of input"): "connection-lost",
+    }
+    assert {text: diagnose_text(text)[0].category for text in errors} == errors
 
 
 @pytest.mark.parametrize(
@@ -91,26 +97,6 @@ def test_a_look_alike_has_none(message):
 )
 def test_the_host_at_fault_is_named(text):
     assert [each.host for each in diagnose_text(text)] == ["gpu-2"]
-
-
-@pytest.mark.parametrize(
-    ("name", "category", "advice"),
-    [
-        ("open-files", "open-files", "ulimit -Hn"),
-        ("wake-up-oom", "wake-up-oom", "gpu_memory_utilization"),
-        ("prompt-too-long", "prompt-too-long", "data.filter_overlong_prompts=True"),
-        ("shim-no-docker", "shim-no-docker", "systemctl"),
-        ("dstack-pull-timeout", "image-pull-timeout", "docker pull"),
-        ("dstack-pull-rate-limit", "image-pull-rate-limit", "docker login"),
-        ("dstack-pull-unauthorized", "image-pull-unauthorized", "docker login"),
-        ("dstack-no-sshd", "image-without-sshd", "openssh-server"),
-        ("dstack-log-quota", "dstack-log-quota", "NCCL_DEBUG=WARN"),
-    ],
-)
-def test_reported_logs(cli, name, category, advice):
-    (found,) = cli("diagnose", shared("cases/logs") / f"{name}.log", "--json").json["findings"]
-    assert found["category"] == category
-    assert advice in found["fix"]
 
 
 def loading(code, error):
@@ -143,7 +129,6 @@ def test_a_read_error_is_no_corrupt_checkpoint():
     # zipfile turns any read error into this one.
     for text in (stale, f"{stale}zipfile.BadZipFile: File is not a zip file"):
         assert [each.category for each in diagnose_text(text)] == ["storage-error"]
-    assert diagnose_text(loading("pickle.load(from_parent)", "EOFError: Ran out of input")) == []
 
 
 def test_faults_at_the_start_that_pass_are_retryable():

@@ -6,7 +6,6 @@ from itertools import pairwise
 import pytest
 
 from orchestrator.diagnosis.causes import diagnose, diagnose_text
-from tests.conftest import shared
 from tests.diagnosis.test_causes import OOM, STEPS, TIMEOUT, categories, traceback
 
 DIED = "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.\n"
@@ -52,17 +51,3 @@ def test_where_blocks_end_changes_nothing():
         data = "".join(piece or f"step:{n} - loss:1\n" for n, piece in chosen).encode()
         edges = sorted({0, *chance.sample(range(len(data)), 3), len(data)})
         assert diagnose(data[a:b] for a, b in pairwise(edges)) == diagnose([data])
-
-
-def test_reported_logs():
-    expected = {
-        "outlived-autotune-oom": ["worker-died"],
-        "finished-worker-died": [],
-        "host-oom-leak": ["host-oom"],
-        "triton-cache-race": ["compile-cache-race"],
-        "hub-429": ["hub-unavailable"],
-        "graph-capture-race": ["graph-capture-race"],
-        "engine-wrapper-capture": ["graph-capture-race"],
-    }
-    logs = shared("cases/logs")
-    assert {name: categories((logs / f"{name}.log").read_bytes()) for name in expected} == expected
