@@ -77,3 +77,4 @@ $(INSTALLED): pyproject.toml constraints.txt
 .PHONY: install
 install:
 	$(BIN)/python -m pip install --quiet $(CONSTRAINTS) --editable '.[local,dev]'
+	$(BIN)/python -m pip install --quiet $(CONSTRAINTS) --no-deps --group no-deps

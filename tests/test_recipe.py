@@ -119,7 +119,7 @@ UNREAD = {
     "ppo-gsm8k": "max_rows model_flags command launch resumes_itself",
     "lora-qwen35-mi100": "source eval_data framework_version toy_overrides command",
     "slime-qwen3-4b": "max_rows framework_version local_overrides resumes_itself",
-    "veomni-qwen3-sft": "eval_data model_flags local_overrides launch",
+    "veomni-qwen3-sft": "eval_data model_flags toy_overrides launch",
 }
 
 

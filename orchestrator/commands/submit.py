@@ -72,9 +72,12 @@ def submit(batch: Batch) -> list[Follower]:
 def _require_local_modules(framework_name: str) -> None:
     needed = framework(framework_name).local_modules or ()
     if missing := [module for module in needed if importlib.util.find_spec(module) is None]:
+        fix = "in clusterctl's checkout, with Python 3.10 to 3.12: pip install '.[local]'"
+        if "veomni" in missing:
+            fix += "; then, with 3.11 or 3.12: pip install --no-deps --group no-deps"
         raise BadInput(
             f"--local needs {' and '.join(missing)}, which this Python does not have",
-            "in clusterctl's checkout, with Python 3.10 to 3.12: pip install '.[local]'",
+            fix,
         )
 
 

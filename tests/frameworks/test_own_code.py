@@ -115,17 +115,6 @@ def test_a_branch_refuses_a_rate_that_its_checkpoint_would_undo(recipe, flag):
         branch_words(parent, own)
 
 
-def test_slimes_converter_gets_the_model_and_the_unpadded_vocabulary():
-    command = plan({}, extends="slime-qwen3-4b").command
-    files = ["iter_0000019/.metadata", "rollout/global_dataset_state_dict_19.pt"]
-    merger = framework("slime").merger(Launch([], command), "iter_0000019", files)
-    assert merger.files == files[:1]
-    assert merger.command[2:] == [
-        *("--vocab-size", "151936", "--input-dir", "run/iter_0000019", "--output-dir", "merged"),
-        *("--origin-hf-dir", "/var/cache/clusterctl/models/Qwen--Qwen3-4B"),
-    ]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "problem"),

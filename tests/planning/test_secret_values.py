@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.api.plans import plan
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.verl.overrides import known_keys
+from orchestrator.frameworks.verl.keys import known_keys
 from orchestrator.models.validation import check_arguments, check_env
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
 _ROLLOUT_MODULE = f"{__package__}.verl_rollout"
+# verl would import VeOmni in every process, for an engine that needs GPUs.
+sys.modules.setdefault("veomni", None)  # type: ignore[arg-type]
 
 
 def _do_nothing(*_: object, **__: object) -> None:
