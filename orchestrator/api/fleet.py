@@ -90,12 +90,15 @@ def doctor(
     **options: Unpack[LoginOptions],
 ) -> Examination:
     """Checks these hosts, or else the fleet's, and returns those that pass to service."""
+    login = {f"--{key}": options.get(key) for key in SshOptions.__annotations__}
     if sysroot:
         others = {"HOST": list(hosts), "--file": options.get("file"), "--fleet": fleet}
-        refuse_together("--sysroot", others)
+        refuse_together("--sysroot", others | login)
         return doctor_command.of_sysroot(sysroot)
     if hosts or options.get("file"):
+        refuse_together("HOST or --file", {"--fleet": fleet})
         return doctor_command.of_new_hosts(_inventory(hosts, options))
+    refuse_together("the fleet's hosts", login)
     return session.on_fleet(fleet, doctor_command.of_fleet)
 
 
@@ -187,7 +190,8 @@ def _controller(host: str | None, options: SshOptions) -> HostSpec | None:
     if host is None:
         return None
     spec, defaults = parse_host(host, "the controller: "), _defaults(options)
-    is_jump = defaults.jump is not None and defaults.jump.name == spec.name
+    jump = defaults.jump
+    is_jump = jump is not None and jump.name == spec.name and spec.port in (None, jump.port or 22)
     return spec.with_defaults(replace(defaults, jump=None) if is_jump else defaults)
 
 

@@ -43,7 +43,7 @@ def command_for(
         raise BadInput(f"{record.name} has no container on {name}", hint)
     _, fleet, state = endpoints.task_of_run(record)
     hosts = [host for host in fleet.hosts if host.name == name]
-    jobs = [job.id for job in state.jobs if dstack_runs.host_of(hosts, job.hostname)]
+    jobs = [job.id for job in state.jobs if dstack_runs.host_of_job(hosts, job)]
     with inspection.connected(inspection.logins_of(hosts)) as connections:
         running = containers.running(connections).get(name, {})
         if not jobs or jobs[0] not in running:

@@ -86,7 +86,7 @@ def dry_run(request: FleetRequest, spec: HostSpec | None) -> dict[str, str]:
     link = Link(name=spec.name, login=resolve_login(spec)) if spec else earlier
     assert link
     before = _named(request, earlier.fleets if earlier else fleets.all_fleets())
-    named = {each.name for each in request.inventory.hosts}
+    named = set(inspection.resolve_logins(request.inventory.hosts))
     if before and named and named.isdisjoint(host.name for host in before.hosts):
         before = None
     if before and earlier:

@@ -16,13 +16,15 @@ from orchestrator.store.home import identity
 
 
 def is_at(one: Login, other: Login) -> bool:
-    return (one.hostname, one.port) == (other.hostname, other.port)
+    return one.ssh_address == other.ssh_address
 
 
 def own(link: Link, name: str, theirs: Login) -> Login:
-    if name in link.logins:
+    if name in link.logins and link.logins[name].port == theirs.port:
         return link.logins[name]
-    by_name = resolve_login(HostSpec(name, theirs.user, theirs.port))
+    # A host behind a gateway is named gateway:2201.
+    alias = name.removesuffix(f":{theirs.port}").strip("[]")
+    by_name = resolve_login(HostSpec(alias, theirs.user, theirs.port))
     if by_name.hostname == theirs.hostname:
         return by_name
     jump = HostSpec(via.hostname, via.user, via.port) if (via := theirs.jump) else None

@@ -45,8 +45,10 @@ def fleet_to_move(request: FleetRequest) -> Fleet | None:
 
 
 def _is_meant(fleet: Fleet, request: FleetRequest) -> bool:
-    named = {each.hostname for each in inspection.resolve_logins(request.inventory.hosts).values()}
-    has_some = any(each.hostname in named for each in inspection.logins_of(fleet.hosts).values())
+    named = {
+        each.ssh_address for each in inspection.resolve_logins(request.inventory.hosts).values()
+    }
+    has_some = any(each.ssh_address in named for each in inspection.logins_of(fleet.hosts).values())
     return request.inventory.name in (None, fleet.name) and (has_some or not named)
 
 
