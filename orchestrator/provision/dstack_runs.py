@@ -187,10 +187,6 @@ def host_of_job(hosts: Sequence[Host], job: "NodeState") -> Host | None:
     return next((host for host in hosts if job.is_on(host.login)), None)
 
 
-def host_of(hosts: Sequence[Host], hostname: str | None) -> Host | None:
-    return next((host for host in hosts if host.login and host.login.hostname == hostname), None)
-
-
 def _first_failed(state: "TaskState") -> "NodeState":
     return min(state.jobs, key=lambda job: (job.status != "failed", job.rank))
 
