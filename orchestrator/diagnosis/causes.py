@@ -129,7 +129,10 @@ class _Scan:
         window = self._window
         if self._finished and signature.rank in _OF_A_PEER:
             return
-        if signature.rank in _ROOTS and _WARNING.search(window.line_at(span[0]), 0, 300):
+        # A repeat with no step in between changes nothing, and there may be millions.
+        is_news = self._steps_since.get(signature) != set()
+        may_be_quoted = is_news and signature.rank in _ROOTS
+        if may_be_quoted and _WARNING.search(window.line_at(span[0]), 0, 300):
             return
         if signature.rank not in _LASTING:
             self._steps_since[signature] = set()

@@ -110,6 +110,8 @@ def _traceback(lines: list[bytes], first: int) -> tuple[list[int], list[bytes]]:
         text = message_of(lines[at])
         if not text or _writer(lines[at]) != writer:
             continue
+        if text.startswith(b"Traceback (most recent call last)"):
+            break
         own.append(at)
         is_plain = _ANY_EXCEPTION.match(text) and not _RAY_WRAPPER.search(text)
         if start := text if is_plain else _named_exception(lines[at]):

@@ -27,6 +27,7 @@ class Window:
     def __init__(self, data: bytes, first_line: int) -> None:
         self._first_line = first_line
         self._plain = _COLOUR_CODE.sub(b"", data)
+        self._has_carriage_returns = b"\r" in self._plain
         self._messages = strip_prefixes_from_bytes(self._plain.replace(b"\r", b"\n"))
         self.squeezed = squeeze(self._messages)
 
@@ -58,6 +59,8 @@ class Window:
         return list(accumulate((len(line) + 1 for line in self.lines), initial=0))
 
     def line_number(self, index: int) -> int:
+        if not self._has_carriage_returns:
+            return self._first_line + index
         return self._first_line + self._plain.count(b"\n", 0, self._starts[index])
 
     def excerpt(self, start: int, end: int, reach: int = 300) -> str:

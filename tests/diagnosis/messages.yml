@@ -134,6 +134,7 @@ compile-cache-race:
   - [pytorch/torchtitan#2146, "FileNotFoundError: [Errno 2] No such file or directory: '/shared/triton_cache/AB/kernel.hsaco'"]
   - [pytorch/pytorch#119698, "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\nJSONDecodeError: Expecting value: line 1 column 1 (char 0)", "torch/_inductor/runtime/autotune_cache.py:_read"]
 visible-devices-conflict:
+  - [ray-project/ray#52701, "AssertionError: Inconsistant values found. Please use either HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES."]
   - [verl/single_controller/base/worker.py, "ValueError: Please don't set ROCR_VISIBLE_DEVICES when HIP/CUDA_VISIBLE_DEVICES is set."]
   - [verl/single_controller/base/worker.py, "AssertionError: Please use the same HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES, inconsistant values found: 0 and 1."]
   - [ray/_private/accelerators/amd_gpu.py, "RuntimeError: Please use HIP_VISIBLE_DEVICES instead of ROCR_VISIBLE_DEVICES"]
@@ -141,6 +142,7 @@ visible-devices-conflict:
 duplicate-gpu:
   - [rccl/src/init.cc, "NCCL WARN Duplicate GPU detected : rank 1 and rank 0 both on CUDA device 5000"]
 invalid-device-ordinal:
+  - [torch/cuda/__init__.py, "AssertionError: Invalid device id"]
   - [clr/hipamd/src/hip_error.cpp, "torch.AcceleratorError: HIP error: invalid device ordinal"]
 visible-devices-missing:
   - [Python, "KeyError: 'HIP_VISIBLE_DEVICES'"]
@@ -469,6 +471,9 @@ dstack-server:
   - [dstack/api/server/__init__.py, "Failed to connect to dstack server http://127.0.0.1:3000"]
   - [dstack/api/server/__init__.py, "Access to http://127.0.0.1:3000/api/runs is denied. Please check your access token"]
   - [dstack/_internal/server/utils/routers.py, "The client/CLI version (0.22.5) is incompatible with the server version (0.19.0)."]
+dstack-server-error:
+  - [dstackai/dstack#3068, "sqlite3.OperationalError: database is locked"]
+  - [dstack/api/server/__init__.py, "Unexpected error: status code 500 when requesting http://127.0.0.1:3000/api/runs."]
 dstack-volume:
   - [dstack/_internal/server/background/pipeline_tasks/jobs_submitted.py, "Failed to attach volume: Cannot attach a volume locked for processing"]
 dstack-time-limit:
@@ -488,6 +493,8 @@ binary-mismatch:
   - [verl-project/verl#1084, "AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'"]
 missing-library:
   - [Python, "OSError: libamdhip64.so.6: cannot open shared object file: No such file or directory"]
+package-shadowed:
+  - [sgl-project/sglang#14398, "ImportError: cannot import name 'ServerArgs' from 'sglang' (unknown location)"]
 package-versions:
   - [verl-project/verl#3638, "ImportError: cannot import name 'get_tcp_uri' from 'vllm.utils'"]
   - [vllm-project/vllm#16475, "ModuleNotFoundError: No module named 'vllm.vllm_flash_attn.fa_utils'"]
@@ -547,6 +554,7 @@ engine-died:
 
 # ---- What healthy jobs print, and go on
 harmless:
+  - [verl-project/verl#4370, "Warning: Failed to set NUMA affinity: libnuma.so: cannot open shared object file: No such file or directory"]
   - [ROCm/aiter#1395, "ERROR 11-12 15:30:30 [config.py:306] Error retrieving safetensors: Repo id must be in the form 'repo_name' or 'namespace/repo_name': '/models/a'., retrying 1 of 2"]
   - [torch_memory_saver, "[torch_memory_saver.cpp] cuMemCreate CUDA_ERROR_OUT_OF_MEMORY (may not be an issue e.g. torch allocator will free cache and retry)"]
   - [AMDResearch/hpcfund#86, "a.py:4: UserWarning: bgemm_internal_cublaslt error: HIPBLAS_STATUS_INTERNAL_ERROR when calling hipblasLtMatmul. Will attempt to recover by calling cublas instead."]

@@ -202,6 +202,16 @@
   fix: Start the server, check the URL and token in ~/.dstack/config.yml, and use one release for both.
   retryable: false
 
+- category: dstack-server-error
+  rank: unknown
+  last_error:
+    - 'database is locked|QueuePool limit of size|Unexpected error: status code 5'
+  cause: >-
+    The dstack server failed on a request. If its database is locked, SQLite has more writers than
+    it can bear.
+  fix: Read the server's log, try again, and use its newest release. For many hosts or runs, give it Postgres.
+  retryable: true
+
 - category: dstack-volume
   rank: error
   phrases:

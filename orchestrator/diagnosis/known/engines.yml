@@ -72,7 +72,9 @@
   last_error:
     - VLLM_USE_V1
   cause: VLLM_USE_V1 chooses another of vLLM's two engines than the trainer or a setting needs.
-  fix: Give --env VLLM_USE_V1=1, so that every Ray worker has it, and drop the settings that only the old engine has.
+  fix: >-
+    Give --env VLLM_USE_V1=1, so that every Ray worker has it, and drop the settings that only the
+    old engine has.
   retryable: false
 
 - category: quantization

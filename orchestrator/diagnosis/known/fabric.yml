@@ -71,7 +71,9 @@
   rank: consequence
   phrases:
     - Got completion from peer*vendor err
-  cause: The NIC failed an RDMA transfer. Status 4 or 10 means memory that it may not reach; 5 follows another failure.
+  cause: >-
+    The NIC failed an RDMA transfer. Status 4 or 10 means memory that it may not reach; 5 follows
+    another failure.
   fix: >-
     Run `clusterctl doctor` for ACS, the IOMMU and peer memory, and `clusterctl rccl-check --deep` for
     the rail. If --env NCCL_NET_GDR_LEVEL=0 helps, GPUDirect is at fault.
@@ -116,7 +118,9 @@
     - "Unable to find address for:"
     - ss1.ss_family == ss2.ss_family
   cause: NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME names an interface that this host lacks or cannot use.
-  fix: Leave both to clusterctl, which finds each host's own, or name the interface of the hosts' shared network.
+  fix: >-
+    Leave both to clusterctl, which finds each host's own, or name the interface of the hosts'
+    shared network.
   retryable: false
 
 - category: shm-too-small

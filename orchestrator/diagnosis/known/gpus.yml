@@ -153,6 +153,7 @@
     - don't set ROCR_VISIBLE_DEVICES
     - Please use the same HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES
     - VISIBLE_DEVICES instead of ROCR_VISIBLE_DEVICES
+    - Please use either HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES
   last_error:
     - 'Attempting to start raylet with .*VISIBLE_DEVICES contains'
   cause: ROCR_, HIP_ and CUDA_VISIBLE_DEVICES are set in a way that Ray or the trainer refuses.
@@ -175,6 +176,8 @@
   rank: error
   phrases:
     - invalid device ordinal
+  last_error:
+    - Invalid device id|device >= 0 && device < num_gpus
   cause: >-
     A process asked for a GPU that it cannot see. Under Ray, it was shown one GPU and asked for another
     by its number on the host.
@@ -302,7 +305,7 @@
     - "Cannot find Symbol with name:"
   last_error:
     - 'invalid device function|no kernel image is available|device kernel image is invalid'
-    - 'invalid kernel file|shared object initialization failed|unsupported toolchain|hipErrorNoBinaryForGpu'
+    - 'TensileLibrary|invalid kernel file|shared object initialization failed|unsupported toolchain|hipErrorNoBinaryForGpu'
     - '(?i)(unknown|unsupported) GPU arch|GPU archs of .* is invalid|unsupported (target|architecture):? .?gfx'
   cause: The image, or a package in it, has no kernels for this GPU's architecture.
   fix: >-

@@ -40,6 +40,16 @@
   fix: Install the release that the message names, or add its folder to LD_LIBRARY_PATH.
   retryable: false
 
+- category: package-shadowed
+  rank: error
+  last_error:
+    - cannot import name .* \(unknown location\)
+  cause: >-
+    Python found a plain folder with the package's name, such as its checkout, in place of the
+    installed package.
+  fix: Start from another working folder, or take that folder's parent off PYTHONPATH.
+  retryable: false
+
 - category: package-versions
   rank: error
   last_error:
@@ -158,7 +168,9 @@
   last_error:
     - invalid configuration argument|too many resources requested for launch
   cause: A kernel was launched for a tensor that is empty or too large for it.
-  fix: Use smaller micro-batches or shorter sequences, look for an empty batch, or use an image with a newer torch.
+  fix: >-
+    Use smaller micro-batches or shorter sequences, look for an empty batch, or use an image with a
+    newer torch.
   retryable: true
 
 - category: gpu-runtime-error
