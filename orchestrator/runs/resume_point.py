@@ -83,7 +83,8 @@ class _Choice:
         if newest is None:
             self._require_no_progress(later)
             return None
-        ranks = self._record.spec.nodes * self._record.spec.gpus_per_node
+        spec = self._record.spec
+        ranks = spec.launch.ranks or spec.nodes * spec.gpus_per_node
         if newest.world_size is not None and newest.world_size != ranks:
             raise NoCheckpoint(changed_world_size(newest.world_size, ranks))
         self._wait_if_worth_it(newest, later)

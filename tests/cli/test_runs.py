@@ -87,7 +87,7 @@ def test_a_run_with_no_checkpoint_is_not_resumed(cli, run):
         "--retries=-1",
         "--on-finish=ftp://secret",
         "--on-finish=http://[secret",
-        "trainer.max_actor_ckpt_to_keep=1",
+        "trainer.max_actor_ckpt_to_keep=many",
     ],
 )
 def test_a_bad_policy_is_refused_before_anything_starts(cli, word):

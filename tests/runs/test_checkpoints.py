@@ -1,6 +1,7 @@
 """Two hosts' disks as folders here, through the functions that run on the hosts."""
 
 import os
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -288,6 +289,8 @@ def test_a_megatron_checkpoint_needs_no_tracker_once_it_was_seen_complete():
     for file in ("actor/dist_ckpt/__0_0.distcp", "data.pt"):
         for host in "ab":
             write_archive(Path(host, "run/global_step_3", file))
+    for host in "ab":
+        Path(host, "run/global_step_3/actor/dist_ckpt/.metadata").write_bytes(pickle.dumps({}))
     Path("a/run/latest_checkpointed_iteration.txt").write_text("3")
     run = record()
     checkpoints.prune(disks("a", "b"), run, StepHealth(), set())
