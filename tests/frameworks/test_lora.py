@@ -14,6 +14,7 @@ ADAPTER = dict.fromkeys(
 def test_lora_is_planned_for_one_mi100_host_with_nothing_over_the_workspace(cli):
     flags, task = plan(cli, "lora-qwen35-mi100")
     assert (flags["--nnodes"], flags["--nproc-per-node"][0]) == (["1"], "4")
+    assert flags["--model-name"] == ["Qwen/Qwen3.5-0.8B"]
     assert "gpu: MI100:4" in task and "ROCM_ARCH: gfx908" in task
     assert "/workspace" not in task
 

@@ -29,9 +29,11 @@ def plan(request: Request) -> Launch:
 
     prepare = Preparation(request, through_ray=False)
     rows = prepare.data(
-        request.data, "messages", ".parquet", request.total_gpus, request.recipe.max_rows
+        request.data, "messages", ".jsonl", request.total_gpus, request.recipe.max_rows
     )
     placed = dict(zip(_OURS, ([prepare.model()], [rows], [request.checkpoint_dir]), strict=True))
+    if request.model and request.model.kind == "hub":
+        settings.setdefault("--model-name", [request.model.location])
     words = f.to_words(settings | placed, request)
     options = parser.parse_args(words)
     return Launch(
@@ -46,4 +48,5 @@ def plan(request: Request) -> Launch:
         on_gpus=not options.cpu,
         save_every=options.save_steps,
         outputs_dir=request.outputs_dir,
+        row_format=prepare.row_format,
     )

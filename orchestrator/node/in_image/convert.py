@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import subprocess
@@ -14,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from ..container import with_python_path
+from ..lora.served import CONFIG, WEIGHTS, ServedNames, served_class
 from ..remote_call import report_progress
 
 # Within the work folder: the checkpoint's files, what the merger writes, and the proven result.
 INPUT, MERGED, RESULT = "run", "merged", "model"
-_ADAPTER = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def convert(
         report_progress("loading the result")
         if merger.is_adapter:
             folder = _finish_adapter(folder, merger, merges=merges)
-        elif any(folder.rglob(_ADAPTER)):
+        elif any(folder.rglob(CONFIG)):
             raise _Refusal("the checkpoint holds an adapter, of which its command says nothing")
         if merges or not merger.is_adapter:
             _load(folder, merger)
@@ -115,12 +114,10 @@ def _tokenizer(folder: Path, merger: Merger) -> Any:
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=merger.trust_remote_code)
 
 
-def _load(folder: Path, merger: Merger, *, as_causal: bool = False) -> Any:
+def _load(folder: Path, merger: Merger) -> Any:
     import transformers
 
-    named = json.loads((folder / "config.json").read_text()).get("architectures") or [""]
-    own = None if as_causal else getattr(transformers, named[0], None)
-    model, found = (own or transformers.AutoModelForCausalLM).from_pretrained(
+    model, found = (served_class(folder) or transformers.AutoModelForCausalLM).from_pretrained(
         folder,
         torch_dtype="auto",
         output_loading_info=True,
@@ -147,20 +144,23 @@ def _finish_adapter(merged: Path, merger: Merger, *, merges: bool) -> Path:
     from safetensors import safe_open
 
     # verl's merger writes the untrained model, with the adapter in a folder of it.
-    adapter = next(merged.rglob(_ADAPTER), merged / _ADAPTER).parent
-    settings = {**json.loads((adapter / _ADAPTER).read_text()), **merger.adapter_settings}
-    (adapter / _ADAPTER).write_text(json.dumps(settings, indent=2))
+    adapter = next(merged.rglob(CONFIG), merged / CONFIG).parent
+    base_folder = Path(merger.base_folder or merged)
+    ServedNames(base_folder).rewrite(adapter, merger.adapter_settings)
     tokenizer = _tokenizer(merged, merger)
-    base = _load(Path(merger.base_folder or merged), merger, as_causal=bool(merger.base_folder))
-    model = peft.PeftModel.from_pretrained(base, adapter)
-    with safe_open(adapter / "adapter_model.safetensors", "pt") as file:
+    model = peft.PeftModel.from_pretrained(_load(base_folder, merger), adapter)
+    with safe_open(adapter / WEIGHTS, "pt") as file:
         saved = set(file.keys())
     wanted = set(peft.get_peft_model_state_dict(model, save_embedding_layers=False))
     _require_none(wanted - saved, "are missing from the adapter")
+    _require_none([key for key in saved - wanted if ".lora_" in key], "would have no effect")
     _require_finite(model)
     result = adapter
     if merges:
         result = merged / "whole"
         model.merge_and_unload().save_pretrained(result)
+        # A server does not start a model that also sees without these.
+        for file in base_folder.glob("*processor_config.json"):
+            shutil.copyfile(file, result / file.name)
     tokenizer.save_pretrained(result)
     return result

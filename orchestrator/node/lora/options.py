@@ -20,6 +20,7 @@ def _amount(text: str) -> float:
 def add_options(parser: argparse.ArgumentParser) -> None:
     for flag in ("--model", "--data", "--output-dir"):
         parser.add_argument(flag, required=True)
+    parser.add_argument("--model-name", help="the hub's, for adapter_config.json")
     parser.add_argument("--resume-from")
     parser.add_argument("--cpu", action="store_true", help="train in float32 over gloo")
     parser.add_argument("--learning-rate", type=_amount, default=2e-4)

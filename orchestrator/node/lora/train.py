@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset
-from peft import LoraConfig
+from peft import LoraConfig, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from .options import add_options
+from .rows import read_rows
+from .served import WEIGHTS, ServedNames
 
 _PATCH_FOLDER = "/workspace"
 
@@ -33,7 +35,7 @@ def _wait_for_all() -> None:
 
 
 class StepLines(TrainerCallback):  # type: ignore[misc]
-    """TRL's own lines have no step number, and nothing marks a checkpoint as complete."""
+    """TRL's own lines have no step number."""
 
     def __init__(self) -> None:
         self._began, self._tokens = time.monotonic(), 0.0
@@ -54,17 +56,37 @@ class StepLines(TrainerCallback):  # type: ignore[misc]
         print(f"step:{state.global_step} - {shown}", flush=True)
 
     def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        state.save_steps = args.save_steps  # another run's checkpoint brings that run's
         if state.is_world_process_zero:
             print(f"Total training steps: {state.max_steps}", flush=True)
             print(f"Training starts after step {state.global_step}", flush=True)
 
+
+class Checkpoints(TrainerCallback):  # type: ignore[misc]
+    """Makes each an adapter that can be served, marks it as complete, and loads it again."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options, self._names = options, ServedNames(Path(options.model))
+
+    def on_train_begin(self, args: Any, state: Any, *_: Any, model: Any, **__: Any) -> None:
+        state.save_steps = args.save_steps  # another run's checkpoint brings that run's
+        trained = get_peft_model_state_dict(model, save_embedding_layers=False)
+        served = {key: self._names.key(key) for key in trained}
+        if not self._options.resume_from:
+            return
+        # The trainer has skipped the renamed weights. An earlier release renamed none.
+        file = Path(self._options.resume_from, WEIGHTS)
+        saved = {self._names.key(key): each for key, each in load_file(file).items()}
+        if missing := set(served.values()) - set(saved):
+            raise SystemExit(f"{file} lacks {len(missing)} weights, such as {min(missing)}")
+        set_peft_model_state_dict(model, {key: saved[name] for key, name in served.items()})
+
     def on_save(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         _wait_for_all()
         if args.should_save:
-            Path(
-                args.output_dir, f"checkpoint-{state.global_step}", f"saved-by-{args.world_size}"
-            ).touch()
+            folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            name = self._options.model_name or self._options.model
+            self._names.rewrite(folder, {"base_model_name_or_path": name})
+            (folder / f"saved-by-{args.world_size}").touch()
         _wait_for_all()
 
 
@@ -131,6 +153,8 @@ def train(options: argparse.Namespace) -> None:
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     if not tokenizer.chat_template:
         raise SystemExit(f"{options.model} has no chat template; use an instruction-tuned model")
+    with config.main_process_first():
+        rows = read_rows(options.data, tokenizer)
     trainer = SFTTrainer(
         AutoModelForCausalLM.from_pretrained(
             options.model,
@@ -138,7 +162,7 @@ def train(options: argparse.Namespace) -> None:
             attn_implementation=attention,
         ),
         args=config,
-        train_dataset=Dataset.from_parquet(options.data),
+        train_dataset=rows,
         processing_class=tokenizer,
         peft_config=LoraConfig(
             r=options.lora_rank,
@@ -146,7 +170,7 @@ def train(options: argparse.Namespace) -> None:
             target_modules=options.target_modules or "all-linear",
             task_type="CAUSAL_LM",
         ),
-        callbacks=[StepLines()],
+        callbacks=[Checkpoints(options), StepLines()],
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train(resume_from_checkpoint=options.resume_from)
