@@ -12,7 +12,7 @@ source:
 
 model: Qwen/Qwen3-8B-Base
 data: allenai/tulu-3-sft-mixture
-# As in VeOmni's own example. Remove this to train on all of your data.
+# As in VeOmni's own example. Data of your own is used whole.
 max_rows: 2000
 
 env:
@@ -26,8 +26,12 @@ env:
 overrides:
   - --train.global_batch_size 8 --train.micro_batch_size 1
   - --train.optimizer.lr 1e-4 --train.num_train_epochs 3
-  # An epoch is this many tokens, however large the data is.
-  - --data.train_size 750000 --data.max_seq_len 2048
+  # Rows are packed into sequences of this length. An epoch lasts until each has been trained.
+  - --data.max_seq_len 2048
   - --train.checkpoint.save_steps 100
-  # The export refuses this image's torch 2.12. scripts/merge_dcp_to_hf.py converts a checkpoint.
+  # The export refuses this image's torch 2.12. `clusterctl export` converts a checkpoint.
   - --train.checkpoint.save_hf_weights false
+
+local_overrides:
+  - --train.global_batch_size 2 --data.max_seq_len 256
+  - --train.optimizer.lr 2e-3 --train.num_train_epochs 2

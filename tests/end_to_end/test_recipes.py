@@ -1,4 +1,4 @@
-"""The other trainers on two hosts: real LoRA, and stand-ins for those that need GPUs."""
+"""The other trainers on two hosts: real LoRA and VeOmni, and stand-ins for slime and Miles."""
 
 import filecmp
 import json
@@ -7,7 +7,10 @@ import signal
 
 import pytest
 
+from orchestrator.models.recipe import load_recipe
 from tests.end_to_end.conftest import open_lab
+from tests.frameworks import helpers
+from tests.frameworks.tiny_models import served_loss
 from tests.lab.cluster import machines, wait_for
 from tests.lab.sysfs import Machine
 
@@ -82,15 +85,41 @@ def test_lora_trains_across_two_hosts_is_killed_and_resumes(lab):
     )
 
 
-def test_veomni(lab):
-    words = ["--image=lab/trl:1", "--model=no-model", "--data=rows.jsonl", *UNCHECKED]
-    result = lab.clusterctl("submit", "veomni-qwen3-sft", *words).json
-    assert [result[key] for key in ("step", "total_steps", "checkpoint_step", "loss")] == [
-        6,
-        6,
-        6,
-        2.8,
+@pytest.mark.thorough
+def test_veomni_trains_across_two_hosts_is_killed_resumes_and_exports(lab):
+    recipe = {"extends": "veomni-qwen3-sft", "image": "lab/trl:1", "source": None}
+    (lab.work / "veomni.yml").write_text(json.dumps(recipe))
+    words = ["--model=tiny-model", "--data=problems.jsonl", "--checkpoint-dir=/checkpoints"]
+    flags = [
+        *load_recipe("veomni-qwen3-sft").local_overrides,
+        "--cpu --train.checkpoint.save_steps 10",
     ]
+    with lab.fault(None, "pause", "14"):
+        lab.clusterctl(
+            *("submit", "veomni.yml", "--name=veomni", "--detach", "--skip-check", *words),
+            *("--", *" ".join(flags).split()),
+        )
+        lab.wait_until("veomni", 900, step=13, checkpoint_step=10)
+        lab.signal("-u -m clusterctl_node.veomni.train", signal.SIGKILL, "gpu-2")
+    result = lab.clusterctl("status", "veomni", "--follow", "--json").json
+    total = result["total_steps"]
+    assert (result["state"], result["attempts"]) == ("succeeded", 2)
+    assert result["step"] == result["checkpoint_step"] == total
+    for rank, host in enumerate(lab.machines):
+        assert lab.held(host, "veomni", f"checkpoints/global_step_{total}/__{rank}_0.distcp")
+
+    first, second = lab.clusterctl("logs", "veomni").out.split("---- clusterctl: attempt 2")
+    assert f"an epoch is {total // 2} steps, and trains all 256 rows" in first
+    before, after = (
+        {s.number: s.loss for s in helpers.steps("veomni", log)} for log in (first, second)
+    )
+    assert (list(before), list(after)) == (list(range(1, 14)), list(range(11, total + 1)))
+    assert [after[n] for n in (11, 12, 13)] == pytest.approx([before[n] for n in (11, 12, 13)])
+
+    assert lab.clusterctl("export", "veomni", "--output=tuned", "--json").json["step"] == total
+    row = json.loads((lab.work / "problems.jsonl").read_text().splitlines()[0])
+    text = f"<|im_start|>assistant\n{row['answer']}<|im_end|>\n"
+    assert served_loss(lab.work / "tuned", text) < served_loss(lab.work / "tiny-model", text) / 2
 
 
 def test_a_command_of_ones_own_also_runs_with_plain_dstack(lab):

@@ -1,18 +1,17 @@
 """How VeOmni continues from a checkpoint, and how one becomes a model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.settings import words_by_name
 from orchestrator.models.framework import Launch, Merger
+from orchestrator.node import in_image
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
 ASSETS = "model_assets"
-# With no GPU, VeOmni calls this function, which torch's CPU module lacks.
-_WITHOUT_GPU = (
-    "import runpy, sys, torch; torch.cpu.empty_cache = lambda: None; "
-    "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
-)
+# Passed as text, since the container of an export has none of `node/` as files.
+_MERGER = Path(in_image.__file__).with_name("merge_dcp.py")
 
 
 def resume_command(command: Sequence[str], path: str) -> list[str]:
@@ -31,11 +30,7 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
         warning = f"no host has the run's {ASSETS}, so the chat template is the base model's"
     return Merger(
         files=[name for name in files if "/extra_state/" not in name],
-        command=[
-            *("python3", "-c", _WITHOUT_GPU, f"{launch.python_path[0]}/scripts/merge_dcp_to_hf.py"),
-            *("--load-dir", f"{INPUT}/{checkpoint}", "--save-dir", MERGED),
-            *("--model-assets-dir", assets),
-        ],
+        command=["python3", "-c", _MERGER.read_text(), f"{INPUT}/{checkpoint}", assets, MERGED],
         # Of 12 bytes a parameter it writes 2, a piece at a time.
         size_ratio=2 / 12,
         memory_ratio=2 / 12,

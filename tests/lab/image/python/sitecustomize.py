@@ -43,24 +43,33 @@ def placed_driver(actor):
     actor.ActorClass._remote = start_there
 
 
-def paused_steps(trainer_base):
-    """verl waits before the step that a test has put in a file, as the scripted trainer does."""
-    step = trainer_base.PPOTrainer.step
+def pause_before(trainer, method, number_of):
+    """It waits before the step that a test has put in a file, as the scripted trainer does."""
+    step = getattr(trainer, method)
 
     def wait_and_step(self, *arguments, **options):
         with contextlib.suppress(FileNotFoundError):
-            while Path("/opt/truth/pause").read_text().strip() == str(self.global_steps):
+            while Path("/opt/truth/pause").read_text().strip() == str(number_of(self)):
                 time.sleep(0.1)
         return step(self, *arguments, **options)
 
-    trainer_base.PPOTrainer.step = wait_and_step
+    setattr(trainer, method, wait_and_step)
+
+
+def paused_verl(trainer_base):
+    pause_before(trainer_base.PPOTrainer, "step", lambda trainer: trainer.global_steps)
+
+
+def paused_veomni(text_trainer):
+    pause_before(text_trainer.TextTrainer, "train_step", lambda it: it.base.state.global_step + 1)
 
 
 PATCHES = {
     "ray._private.services": own_address,
     "ray.actor": placed_driver,
     "torch.distributed": rccl_log,
-    "verl.trainer.ppo.v1.trainer_base": paused_steps,
+    "veomni.trainer.text_trainer": paused_veomni,
+    "verl.trainer.ppo.v1.trainer_base": paused_verl,
 }
 
 

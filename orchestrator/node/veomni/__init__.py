@@ -1,0 +1,1 @@
+"""Runs VeOmni's text trainer."""
