@@ -362,11 +362,12 @@ bad-override:
   - [hydra/_internal/config_loader_impl.py, "Could not override 'trainer.foo'.\nTo append to your config use +trainer.foo=1"]
   - [OmegaConf, "omegaconf.errors.MissingMandatoryValue: Missing mandatory value: actor_rollout_ref.rollout.name"]
   - [verl/workers/config/critic.py, "ValueError: [critic] Please set at least one of 'critic.micro_batch_size' or 'critic.micro_batch_size_per_gpu'."]
-  - [slime/backends/megatron_utils/arguments.py, "AssertionError: hf_validate_args failed: hidden_size differs"]
   - [argparse, "train.py: error: unrecognized arguments: --foo"]
   - [argparse, "train.py: error: argument --lr: invalid float value: 'x'"]
   - [orchestrator/node/prepare/verl.py, "verl 0.9.1 in this image refuses the command: no such key"]
+  - [slime/backends/megatron_utils/arguments.py, "AssertionError: hf_validate_args failed: hidden_size differs"]
 bad-batch-size:
+  - [verl/protocol.py, "AssertionError: only support equal split. Got size of DataProto 10 and chunk 4."]
   - [verl/workers/config/actor.py, "ValueError: train_batch_size (16) must be >= actor.ppo_mini_batch_size (256)"]
   - [verl/workers/engine_workers.py, "AssertionError: rollout world_size: 6 is not divisible by infer_world_size: 4"]
   - [verl/utils/config.py, "AssertionError: real_train_batch_size (100) must be divisible by minimal possible batch size (16)"]
@@ -399,6 +400,7 @@ disk-full:
   - [Python, "OSError: [Errno 122] Disk quota exceeded"]
   - [torch/lib/libtorch_cpu.so, "RuntimeError: [enforce fail at inline_container.cc:659] . unexpected pos 704 vs 598"]
 non-finite:
+  - [verl/workers/engine/veomni/transformer_impl.py, "WARN: grad_norm is not finite: nan"]
   - [megatron/training/losses.py, "RuntimeError: Rank 0, node gpu-1, device 0, iteration 7: Unexpected result nan (message='found NaN in local forward loss calculation')"]
   - [megatron/training/losses.py, "RuntimeError: Rank 0, node gpu-1, device 0, iteration 7: Unexpected result inf (message='found Inf in local forward loss calculation')"]
   - [torch, "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0"]
@@ -420,6 +422,7 @@ launcher-variables:
 
 # ---- dstack
 dstack-no-offers:
+  - [dstack, "Failed to provision in fleet 'a': tried 2 of 2 offers, all failed."]
   - [dstack/_internal/cli/utils/common.py, "No matching instance offers available. Possible reasons:"]
   - [dstackai/dstack#1994, "Run failed with error code FAILED_TO_START_DUE_TO_NO_CAPACITY."]
 dstack-bad-name:

@@ -6,6 +6,7 @@
     - No matching fleet found
     - No matching instance offers available
     - failed_to_start_due_to_no_capacity
+    - "Failed to provision in fleet*offers, all failed"
   cause: dstack found no free hosts that fit the task.
   fix: >-
     The fleet needs `placement: cluster` and enough idle hosts that match the task's `resources`, disk

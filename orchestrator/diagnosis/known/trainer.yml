@@ -12,7 +12,6 @@
     - in this image refuses the command
     - "error: unrecognized arguments:"
     - "error: argument --"
-    - hf_validate_args failed
     - has no chat template; use
   last_error:
     - 'omegaconf\.errors\.|hydra\.errors\.|Config(Attribute|Key)Error|is not in struct|Missing mandatory value'
@@ -23,6 +22,16 @@
   fix: Correct it for the image's release. With verl, a "+" in front only moves the failure to later.
   retryable: false
 
+- category: bad-override
+  rank: error
+  phrases:
+    - hf_validate_args failed
+  cause: Megatron's flags for the model disagree with the model's config.json.
+  fix: >-
+    Correct the flag that the message names, and convert the weights again. A recipe without
+    `model_flags` derives them from config.json.
+  retryable: false
+
 - category: bad-batch-size
   rank: error
   phrases:
@@ -30,6 +39,7 @@
     - "train_batch_size (#) must be >="
     - mini_batch_size*should be divisible by
     - "only support equal chunk"
+    - "only support equal split"
     - "is not divisible by infer_world_size"
     - must be divisible by tensor parallel size
   last_error:
@@ -169,6 +179,8 @@
   last_error:
     - '(?i)\b(nan|non-finite)\b.{0,40}\b(loss|grad|logits)|\b(loss|grad\w*|logits)\b.{0,60}\b(nan|non-finite)\b'
     - loss scale already at minimum|returned nan values
+  last_words:
+    - 'grad_norm is not finite'
   cause: The loss, the gradients or the logits are NaN or infinite.
   fix: >-
     Resume from an earlier checkpoint with a lower learning rate, in bfloat16. At the first step, check
