@@ -1,7 +1,7 @@
 """A training job's arguments, and its plan. Nothing here loads an SSH or HTTP library."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -110,15 +110,19 @@ def submission(recipe: str | Path, overrides: Sequence[str], options: SubmitOpti
         image=options.get("rccl_image"),
         binary=options.get("rccl_binary"),
     )
-    policy = Policy(**arguments.policy(options))
+    policy = arguments.policy(options)
     loaded = load_recipe(str(arguments.location(recipe)))
     data = arguments.location(options.get("data"))
+    where = arguments.placement(options, arguments.location(options.get("checkpoint_dir")))
+    asked = plans.asked_by(loaded, overrides)
+    if asked.keep_checkpoints is not None:
+        policy.setdefault("keep_checkpoints", asked.keep_checkpoints)
     return Submission(
-        policy=policy,
+        policy=Policy(**policy),
         recipe=loaded.for_inputs(data, options.get("columns") or {}),
         overrides=list(overrides),
         name=options.get("name"),
-        where=arguments.placement(options, arguments.location(options.get("checkpoint_dir"))),
+        where=replace(where, asked=asked),
         image=options.get("image"),
         model=arguments.location(options.get("model")),
         data=data,

@@ -64,6 +64,10 @@ def submit(
     # The released names of those two.
     check_image: Annotated[str | None, Option("--check-image", hidden=True)] = None,
     check_binary: Annotated[str | None, Option("--check-binary", hidden=True)] = None,
+    # Hydra's, so that a script's words need no `--` before them.
+    config_name: Annotated[str | None, Option("--config-name", hidden=True)] = None,
+    config_path: Annotated[str | None, Option("--config-path", hidden=True)] = None,
+    config_dir: Annotated[str | None, Option("--config-dir", hidden=True)] = None,
     retries: policy_options.Retries = None,
     startup_timeout: policy_options.StartupTimeout = None,
     step_timeout: policy_options.StepTimeout = None,
@@ -116,11 +120,14 @@ def submit(
         "priority": priority,
         "no_queue": no_queue,
     }
+    of_hydra = {"name": config_name, "path": config_path, "dir": config_dir}
+    words = [f"--config-{key}={value}" for key, value in of_hydra.items() if value is not None]
+    words = [*(overrides or []), *words]
     if sweep and dry_run:
-        sweeps.print_plans(plans.plan_sweep(recipe, overrides or [], sweep=sweep, **given), json)
+        sweeps.print_plans(plans.plan_sweep(recipe, words, sweep=sweep, **given), json)
         return
     if dry_run:
-        plan = plans.plan(recipe, overrides or [], **given)
+        plan = plans.plan(recipe, words, **given)
         print_dry_run(plan.files, json, plan.command, plan.prepare, sweeps.facts_of(plan))
         if not json:
             sweeps.print_data(plan)
@@ -128,8 +135,8 @@ def submit(
     from orchestrator.api import runs
 
     if sweep:
-        sweeps.follow(runs.sweep(recipe, overrides or [], sweep=sweep, **given), json, detach)
-    run = runs.submit(recipe, overrides or [], **given)
+        sweeps.follow(runs.sweep(recipe, words, sweep=sweep, **given), json, detach)
+    run = runs.submit(recipe, words, **given)
     record = follow(run, as_json=json, detach=detach)
     if error := run.launch_error():
         _exit_with(error, as_json=json)

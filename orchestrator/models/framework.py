@@ -86,6 +86,37 @@ class Request:
         return f"{files.location}/{path}" if files and shipped and ".." not in path.parts else text
 
 
+def hosts_for(groups: Sequence[int], gpus_per_host: int) -> int:
+    """The hosts that these groups of GPUs take, where no group spans two."""
+    free: list[int] = []
+    for group in sorted(groups, reverse=True):
+        place = next((at for at, left in enumerate(free) if left >= group), len(free))
+        if place == len(free):
+            free.append(gpus_per_host)
+        free[place] -= group
+    return len(free)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What a trainer's own settings say of things that have a flag. A given flag outranks them."""
+
+    nodes: int | None = None
+    gpus_per_node: int | None = None
+    # The GPUs beside the trainer's, as groups that each lie on one host.
+    other_groups: tuple[int, ...] = ()
+    checkpoint_dir: str | None = None
+    keep_checkpoints: int | None = None
+    # For messages: the setting that gives `nodes`.
+    nodes_setting: str = ""
+
+    def hosts(self, gpus_per_host: int) -> int | None:
+        if self.nodes is None or not self.other_groups:
+            return self.nodes
+        own = [self.gpus_per_node or gpus_per_host] * self.nodes
+        return hosts_for([*own, *self.other_groups], gpus_per_host)
+
+
 @dataclass(frozen=True)
 class Memory:
     """Of one GPU: the estimate of what the job needs, and what there is. None where unknown."""
@@ -131,6 +162,10 @@ class Launch:
     host_paths: Mapping[str, bool] = field(default_factory=dict)
     # What the data's rows are converted to; None where the trainer reads them as they are.
     row_format: str | None = None
+    # The GPUs that train, where others of the run serve another model.
+    ranks: int | None = None
+    # Those of the command that were read from a file of the user's.
+    words_from_files: Sequence[str] = ()
 
     @property
     def enter(self) -> str:
@@ -192,5 +227,7 @@ class Framework:
     # The setting for the number of steps, and the command that trains to another.
     steps_setting: str | None = None
     with_steps: Callable[[Sequence[str], int], list[str]] | None = None
+    # From the recipe and the overrides, before the hosts are chosen.
+    asked: Callable[[Recipe, Sequence[str]], Asked] | None = None
     # Given another run's command and its own: what that needs more to start from its checkpoint.
     branch_words: Callable[[Sequence[str], Sequence[str]], list[str]] | None = None

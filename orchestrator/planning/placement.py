@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from orchestrator.errors import BadInput, choices_hint
 from orchestrator.hosts.inventory import MAX_HOSTS
 from orchestrator.models.cluster import DEFAULT_FLEET_NAME, ClusterSpec, Fleet, Host
+from orchestrator.models.framework import Asked
 from orchestrator.models.gpus import parse_gpu
 from orchestrator.models.recipe import Recipe, Size
 from orchestrator.models.run import RunRecord
@@ -33,6 +34,8 @@ class Placement:
     # These hosts come first, in this order.
     prefer: Sequence[str] = ()
     slot: int = 1
+    # It counts where the flags say nothing.
+    asked: Asked = field(default_factory=Asked)
 
     def for_recipe(self, recipe: Recipe) -> "Placement":
         """A recipe's fabric variables count as --env does, so that the check gets them too."""
@@ -77,6 +80,12 @@ def in_fleet_order(fleet: Fleet, hosts: Sequence[Host]) -> list[Host]:
 def place(placement: Placement) -> tuple[Fleet, ClusterSpec]:
     fleet = required(fleet_to_plan_for(placement.fleet))
     cluster, difference = _shape(placement, fleet, Size())
+    is_asked = placement.nodes is None and placement.gpu is None
+    if difference and is_asked:
+        raise BadInput(
+            f"{placement.asked.nodes_setting} asks for {cluster.nodes} hosts, and {difference}",
+            "give --nodes, which outranks it",
+        )
     if difference:
         raise BadInput(difference, "leave out --nodes and --gpu to use the whole fleet")
     return fleet, cluster
@@ -99,8 +108,9 @@ def _shape(
     if fleet is None:
         gpu, each = (model, count) if model else parse_gpu(usual.gpu)
         each = each or min(gpu.busbw_marks, default=8)
-        cluster = ClusterSpec(DEFAULT_FLEET_NAME, placement.nodes or usual.nodes, gpu, each)
-        difference = None if model and placement.nodes else "there is no fleet yet"
+        wanted = placement.nodes or placement.asked.hosts(each)
+        cluster = ClusterSpec(DEFAULT_FLEET_NAME, wanted or usual.nodes, gpu, each)
+        difference = None if model and wanted else "there is no fleet yet"
     else:
         gpus, usable = fleet.hosts[0].gpu_models, candidates(fleet, placement)
         whole = ClusterSpec(
@@ -113,7 +123,7 @@ def _shape(
             env=fleet.env,
             slot_number=placement.slot,
         )
-        nodes = placement.nodes or whole.nodes
+        nodes = placement.nodes or placement.asked.hosts(count or len(gpus)) or whole.nodes
         cluster = replace(
             whole, nodes=nodes, gpu=model or gpus[0], gpus_per_node=count or len(gpus)
         )
@@ -131,4 +141,6 @@ def _shape(
     if placement.checkpoint_dir is not None:
         folder = host_path(placement.checkpoint_dir, "--checkpoint-dir")
         cluster = replace(cluster, checkpoint_dir=folder)
+    elif placement.asked.checkpoint_dir:
+        cluster = replace(cluster, checkpoint_dir=placement.asked.checkpoint_dir)
     return replace(cluster, env={**cluster.env, **placement.env}), difference

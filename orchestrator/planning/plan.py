@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
 from orchestrator.models.cluster import ClusterSpec, digest
-from orchestrator.models.framework import Framework, Launch, Request, Source
+from orchestrator.models.framework import Asked, Framework, Launch, Request, Source
 from orchestrator.models.recipe import Checkout, Recipe
 from orchestrator.models.run import FabricCheckOptions, Origin, Policy, RunRecord, RunSpec
 from orchestrator.models.validation import (
@@ -118,7 +118,8 @@ class Plan:
         }
         recipe = submission.recipe.model_dump(exclude=unset)
         origin = [str(self.origin)] if self.origin else []
-        return digest([recipe, list(submission.overrides), given, named, shape, *origin])
+        words = [*self.launch.words_from_files, *submission.overrides]
+        return digest([recipe, words, given, named, shape, *origin])
 
     def files(self) -> dict[str, str]:
         if self.cluster is None:
@@ -127,6 +128,11 @@ class Plan:
         if gate := self.submission.gate:
             return check_task.render(self.cluster, check_task.options_of(gate)).files | files
         return files
+
+
+def asked_by(recipe: Recipe, overrides: Sequence[str]) -> Asked:
+    read = framework(recipe.framework).asked
+    return read(recipe, overrides) if read else Asked()
 
 
 def _stamp() -> str:
@@ -197,7 +203,7 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
         launch = replace(launch, python_path=[*launch.python_path, request.packages_dir])
     # A trainer's own refusal comes first, since it knows the variable to use instead.
     repository = [recipe.source.repository] if isinstance(recipe.source, Checkout) else []
-    check_arguments([*words, *repository, *recipe.pip])
+    check_arguments([*words, *launch.words_from_files, *repository, *recipe.pip])
     origin = None
     if submission.origin is not None:
         fleet = cluster.fleet_name if cluster else None
@@ -255,6 +261,12 @@ def planner(submission: Submission, *, is_dry_run: bool) -> Callable[[Submission
         cluster = placement.place(submission.where)[1]
 
     def plan(each: Submission) -> Plan:
+        asked = {asked_by(one.recipe, one.overrides) for one in (each, submission)}
+        if len(asked) > 1:
+            raise BadInput(
+                "a sweep's runs share their number of GPUs, their folder and their pruning",
+                "submit one run for each value",
+            )
         made = make_plan(each, cluster)
         if is_dry_run:
             made.run.check_unused()

@@ -9,7 +9,8 @@ from omegaconf import OmegaConf
 
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.verl import batches
-from orchestrator.frameworks.verl.overrides import known_keys, parse_overrides, setting
+from orchestrator.frameworks.verl.keys import known_keys
+from orchestrator.frameworks.verl.overrides import parse_overrides, setting
 from orchestrator.frameworks.verl.releases import RELEASES
 from orchestrator.models.recipe import load_recipe
 from orchestrator.node.prepare.verl import compose
@@ -52,9 +53,10 @@ def test_grpo_composes_without_a_critic(cli):
 
 
 @needs_verl
-def test_the_list_of_keys_is_the_installed_verls():
-    listed = {key for key, releases in known_keys().items() if "0.9" in releases}
-    assert listed == keys_of(compose([]))
+@pytest.mark.parametrize("engine", ["dp", pytest.param("megatron", marks=pytest.mark.slow)])
+def test_the_list_of_keys_is_the_installed_verls(engine):
+    listed = {key for key, releases in known_keys(engine).items() if "0.9" in releases}
+    assert listed == keys_of(compose([f"model_engine={engine}"]))
 
 
 def test_the_recipes_use_only_keys_of_every_release():
@@ -88,14 +90,19 @@ def test_the_one_fix_gives_sizes_that_work(name, gpus, batch, mini, micro):
     [
         ("data.train_bach_size=512", "did you mean data.train_batch_size=512?"),
         ("rollout.n=4", "did you mean actor_rollout_ref.rollout.n=4?"),
-        ("+data.seed=1", "Hydra refuses to add it"),
         ("data.train_batch_size", "write KEY=VALUE"),
         ("data.train_batch_size=1.5", "whole number"),
-        ("data.train_batch_size=128", "not a whole number of mini-batches"),
+        (
+            f"data.train_batch_size=128 {batches.MINI_BATCH}=256",
+            "not a whole number of mini-batches",
+        ),
         (f"--nodes 8 {batches.MICRO_BATCH}=8", f"{batches.MICRO_BATCH}=4"),
         (f"{batches.TENSOR_PARALLEL}=3", "rollout engines of 3"),
-        ("trainer.nnodes=4", "use --nodes"),
-        ("trainer.logger=[tensorboard]", "console logger"),
+        ("trainer.nnodes=two", "whole number"),
+        ("--nodes 2 trainer={nnodes:4}", "write trainer.nnodes=4"),
+        ("trainer={max_actor_ckpt_to_keep:1}", "use --keep-checkpoints"),
+        ("~trainer.logger", "console logger"),
+        ("~data.train_files", "the job needs data.train_files"),
         ("trainer.logger=[console,wandb]", "WANDB_API_KEY"),
         ("actor_rollout_ref.rollout.name=vlm", "did you mean vllm?"),
         ("actor_rollout_ref.model.path=", "is empty"),

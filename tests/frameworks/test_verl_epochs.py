@@ -11,7 +11,6 @@ from orchestrator.api import plans
 from orchestrator.errors import BadInput
 from orchestrator.node.prepare import verl
 from orchestrator.node.prepare.epochs import Length, epochs_for_any_data
-from orchestrator.planning.plan import make_plan
 
 STEPS = "trainer.total_training_steps=100"
 SMALL = ["data.train_batch_size=16", "actor_rollout_ref.actor.ppo_mini_batch_size=16"]
@@ -51,7 +50,7 @@ def test_otherwise_they_are_refused_on_the_nodes(monkeypatch):
     trainer = {"default_local_dir": "/c", "total_epochs": 2, "total_training_steps": 100}
     config = OmegaConf.create({"data": files, "actor_rollout_ref": actor, "trainer": trainer})
     options = SimpleNamespace(data=None, hub_model=[], critic=False, generate_model=False)
-    options.check_epochs, options.eval_data = True, None
+    options.check_epochs, options.eval_data, options.columns = True, None, {}
     with pytest.raises(ValueError, match=r"ends at step 6 of 100.*total_epochs=35"):
         verl.prepare_node(verl.needs_of(options, config, "0.7.1"))
 
@@ -64,9 +63,3 @@ def test_what_is_accepted_reaches_the_last_step_from_any_checkpoint():
             problem = Length(steps, epochs, -1, version).problem(rows=8 * per_epoch + 3, batch=8)
             assert (problem is None) == (end >= steps)
             assert problem is None or epochs < epochs_for_any_data(steps)
-
-
-def test_megatron_needs_a_shared_disk():
-    for override, needed in (("model_engine=megatron", True), (STEPS, False)):
-        planned = make_plan(plans.submission("ppo-gsm8k", [override], {"local": True}), None)
-        assert planned.launch.needs_shared_disk == needed

@@ -13,7 +13,8 @@ from benchmarks.memory_cases import MODELS
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.common.model_shape import from_config
 from orchestrator.frameworks.verl import batches, memory
-from orchestrator.frameworks.verl.overrides import key_problem, parse_overrides
+from orchestrator.frameworks.verl.keys import Schema
+from orchestrator.frameworks.verl.overrides import parse_overrides
 from orchestrator.frameworks.verl.plan import plan
 from orchestrator.frameworks.verl.releases import AMD_BRANCH
 from orchestrator.models.framework import Request, Source
@@ -363,7 +364,7 @@ def test_a_job_is_accepted_as_given_or_gets_a_fix_that_works(job):
     else:
         assert set(job["overrides"]) < set(launch.command)
         sent = parse_overrides(launch.command[3:])
-        assert not any(key_problem(each, AMD_BRANCH) for each in sent)
+        assert not list(Schema(AMD_BRANCH).unlisted(sent))
         gpus = job["nodes"] * job["per_node"]
         assert batches.size_problems(values(launch.command[3:]), gpus, AMD_BRANCH) == []
         if not launch.warnings:

@@ -170,11 +170,10 @@ def test_a_recipe_may_leave_a_size_to_verl(cli, key):
 @pytest.mark.parametrize(
     ("override", "said"),
     [
-        ("data.train_batch_size=64", "actor_rollout_ref.actor.ppo_mini_batch_size=64"),
+        ("data.train_batch_size=60", "cannot be shared evenly by 16 GPUs"),
         ("actor_rollout_ref.actor.ppo_mini_batch_size=0", "must be a whole number above 0"),
         ("actor_rollout_ref.rollout.n=many", "must be a whole number above 0"),
         ("critic.ppo_micro_batch_size_per_gpu=null", "is not set"),
-        ("critic.ppo_micro_batch_size_per_gpu=${data.seed}", "refers to another key"),
     ],
 )
 def test_a_wrong_size_in_a_recipe_is_named_as_on_the_command_line(cli, override, said):

@@ -8,15 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.frameworks.verl.overrides import (
-    key_problem,
-    known_keys,
-    parse_overrides,
-    spelled_for,
-)
+from orchestrator.frameworks.verl.engines import ENGINES
+from orchestrator.frameworks.verl.keys import Schema, known_keys
+from orchestrator.frameworks.verl.overrides import parse_overrides
 from orchestrator.frameworks.verl.releases import AMD_BRANCH
 from tests.frameworks.test_verl import command
-from tests.parsers.verl_keys import compose, keys_of, release_of
+from tests.parsers.verl_keys import compose, keys_of, keys_with, release_of
 
 FOLDERS = filter(None, os.environ.get("TRAINER_PARSERS", "").split(":"))
 CHECKOUTS = [folder for folder in FOLDERS if Path(folder, "verl/trainer/config").is_dir()]
@@ -37,10 +34,18 @@ def composed(cli, checkout, name, *words):
     return compose(checkout, command(cli, *words, recipe=recipe)[3:])
 
 
-def test_the_list_of_keys_is_the_checkouts(checkout):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_list_of_keys_is_the_checkouts(checkout, engine):
     release = release_of(checkout)
-    listed = {key for key, releases in known_keys().items() if release in releases}
-    assert listed == keys_of(compose(checkout))
+    listed = {key for key, releases in known_keys(engine).items() if release in releases}
+    assert listed == keys_with(checkout, engine)
+
+
+@pytest.mark.parametrize("name", ["ppo-gsm8k", "grpo-gsm8k"])
+@pytest.mark.parametrize("engine", ENGINES[1:])
+def test_a_recipe_composes_with_each_engine(cli, checkout, name, engine):
+    config = composed(cli, checkout, name, f"model_engine={engine}")
+    assert config.actor_rollout_ref.actor.strategy == engine
 
 
 @pytest.mark.parametrize(("name", "estimator"), [("ppo-gsm8k", "gae"), ("grpo-gsm8k", "grpo")])
@@ -73,7 +78,8 @@ def test_a_command_that_was_fitted_to_a_large_lora_model_composes(cli, checkout)
 
 
 def test_every_key_is_accepted_and_sent_as_the_checkout_spells_it(checkout):
-    release = release_of(checkout)
-    for override in parse_overrides(f"{key}=1" for key in keys_of(compose(checkout))):
-        assert spelled_for(override, release) == override
-        assert key_problem(override, release) is None
+    schema = Schema(release_of(checkout))
+    overrides = parse_overrides(f"{key}=1" for key in keys_of(compose(checkout)))
+    assert list(schema.unlisted(overrides)) == []
+    renamed = {each.key.partition(".")[0] for each in overrides if schema.spelled(each) != each}
+    assert renamed == {"reward_model", "sandbox_fusion"}

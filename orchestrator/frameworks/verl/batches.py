@@ -1,10 +1,13 @@
 """How verl splits a batch over GPUs. Its own check misses most of this, and it asserts later."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from orchestrator.errors import BadInput, Problem
+from orchestrator.errors import Problem
+from orchestrator.frameworks.verl import engines
+from orchestrator.frameworks.verl.engines import Settings as Settings
+from orchestrator.frameworks.verl.overrides import is_reference, words_of
 
 ACTOR, ROLLOUT, REFERENCE = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref"))
 BATCH = "data.train_batch_size"
@@ -14,19 +17,19 @@ CRITIC_MICRO_BATCH = "critic.ppo_micro_batch_size_per_gpu"
 SAMPLES = f"{ROLLOUT}.n"
 TENSOR_PARALLEL = f"{ROLLOUT}.tensor_model_parallel_size"
 _TRAIN_MICRO, _SCORE_MICRO = "ppo_micro_batch_size_per_gpu", "log_prob_micro_batch_size_per_gpu"
-SEQUENCE_PARALLEL = "ulysses_sequence_parallel_size"
+# Each with the part whose engine splits the rows.
+MICRO_BATCH_KEYS = {
+    MICRO_BATCH: ACTOR,
+    CRITIC_MICRO_BATCH: "critic",
+    **{f"{part}.{_SCORE_MICRO}": ACTOR for part in (ROLLOUT, REFERENCE)},
+}
 _SIZE_KEYS = (
-    *(BATCH, MINI_BATCH, MICRO_BATCH, SAMPLES, TENSOR_PARALLEL),
+    *(BATCH, MINI_BATCH, "critic.ppo_mini_batch_size", *MICRO_BATCH_KEYS, SAMPLES, TENSOR_PARALLEL),
     *(f"{ROLLOUT}.{name}" for name in ("data_parallel_size", "pipeline_model_parallel_size")),
-    *(f"{part}.{_SCORE_MICRO}" for part in (ROLLOUT, REFERENCE)),
-    *(f"{part}.{SEQUENCE_PARALLEL}" for part in (ACTOR, "critic")),
-    *("critic.ppo_mini_batch_size", CRITIC_MICRO_BATCH),
 )
 _MAX_FIXES_IN_A_CHAIN = 20
 # verl's own, for a recipe that leaves them out.
 DEFAULT_SIZES = {BATCH: 1024, MINI_BATCH: 256, TENSOR_PARALLEL: 2}
-
-Settings = Mapping[str, Any]
 
 
 def uses_critic(settings: Settings) -> bool:
@@ -57,6 +60,34 @@ def engine_size(settings: Settings) -> int:
     return size
 
 
+def data_ranks(settings: Settings, part: str, gpus: int) -> int | None:
+    """Among how many a batch is shared. None where that is unknown, or the GPUs cannot be split."""
+    keys = engines.replica_keys(settings, part)
+    if keys is None or not all(_is_size(settings.get(key, 1)) for key in keys):
+        return None
+    ranks, left = divmod(gpus, engines.product(settings, keys))
+    return None if left else ranks
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and 0 < value < 10**9
+
+
+def _sizes(settings: Settings) -> dict[str, object]:
+    keys = [*_SIZE_KEYS]
+    for part in (ACTOR, "critic"):
+        keys += [
+            *(engines.replica_keys(settings, part) or []),
+            *engines.expert_keys(settings, part),
+        ]
+    return {key: settings[key] for key in keys if key in settings}
+
+
+def unresolved_size(settings: Settings) -> str | None:
+    """The key of a size that refers to another key."""
+    return next((key for key, size in _sizes(settings).items() if is_reference(size)), None)
+
+
 def _largest_divisor(number: int, at_most: int) -> int:
     return next(n for n in range(min(number, at_most), 0, -1) if number % n == 0)
 
@@ -67,7 +98,7 @@ def _nearest_multiple(number: int, unit: int) -> int:
 
 def fit_to_gpus(settings: Settings, gpus: int) -> dict[str, int]:
     """The fewest changes that make a recipe's own sizes work on this many GPUs."""
-    if _malformed(settings) or settings[BATCH] < settings[MINI_BATCH]:
+    if _malformed(settings) or unresolved_size(settings) or settings[BATCH] < settings[MINI_BATCH]:
         return {}  # `size_problems` names these, unless the command line corrects them
     samples, mini = settings.get(SAMPLES, 1), settings[MINI_BATCH]
     micro = settings.get(MICRO_BATCH) or 1
@@ -97,6 +128,8 @@ class SizeProblem(NamedTuple):
     message: str
     # A key and the size that would do, or else advice.
     fix: tuple[str, int] | str
+    # Another that would do, for when the first key is the user's.
+    other_fix: tuple[str, int] | None = None
 
     @property
     def hint(self) -> str:
@@ -104,20 +137,18 @@ class SizeProblem(NamedTuple):
 
 
 def _malformed(settings: Settings) -> list[SizeProblem]:
-    sizes = {key: settings[key] for key in _SIZE_KEYS if key in settings}
     return [
         SizeProblem(f"{key} must be a whole number above 0, not {size!r}", f"{key}=<number>")
-        for key, size in sizes.items()
-        if not (type(size) is int and 0 < size < 10**9)
-        and not (size is None and key.endswith("_per_gpu"))
+        for key, size in _sizes(settings).items()
+        if not (_is_size(size) or is_reference(size) or (size is None and key.endswith("_per_gpu")))
     ]
 
 
 def size_problems(settings: Settings, gpus: int, release: str | None = None) -> list[SizeProblem]:
-    if any("${" in str(settings.get(key)) for key in _SIZE_KEYS):
-        raise BadInput("a batch size that refers to another key cannot be checked", "give a number")
     if malformed := _malformed(settings):
         return malformed
+    if unresolved_size(settings):
+        return []
     problems = [
         *_rollout_problems(settings, gpus),
         *_training_problems(settings, ACTOR, gpus, release),
@@ -125,6 +156,21 @@ def size_problems(settings: Settings, gpus: int, release: str | None = None) -> 
     if uses_critic(settings):
         problems += _training_problems(settings, "critic", gpus, release)
     return list(dict.fromkeys(problems))
+
+
+def give_way(
+    settings: Settings, gpus: int, release: str | None, fixed: Collection[str]
+) -> dict[str, int]:
+    """Changes to the recipe's sizes that make them agree with the user's, which are `fixed`."""
+    changes: dict[str, int] = {}
+    for _ in range(_MAX_FIXES_IN_A_CHAIN):
+        problems = size_problems({**settings, **changes}, gpus, release)
+        fixes = (fix for problem in problems for fix in (problem.fix, problem.other_fix))
+        free = [fix for fix in fixes if isinstance(fix, tuple) and fix[0] not in fixed]
+        if not free:
+            break
+        changes.update(free[:1])
+    return changes
 
 
 def with_whole_fix(
@@ -140,9 +186,15 @@ def with_whole_fix(
         # One at a time, since the later ones may rest on a size that the first changes.
         changes.update(fixes[:1])
         if not (left := size_problems({**settings, **changes}, gpus, release)):
-            whole = " ".join(f"{key}={size}" for key, size in changes.items())
+            whole = words_of(changes)
             return list(dict.fromkeys(Problem(problem.message, whole) for problem in problems))
     return [Problem(problem.message, problem.hint) for problem in problems]
+
+
+def lacks_groups(settings: Settings) -> bool:
+    """In distillation, the teacher gives the signal."""
+    compares = str(settings.get("algorithm.adv_estimator")).startswith(("grpo", "rloo"))
+    return compares and settings.get(SAMPLES, 1) == 1 and not settings.get("distillation.enabled")
 
 
 def _rollout_problems(settings: Settings, gpus: int) -> Iterator[SizeProblem]:
@@ -155,43 +207,59 @@ def _rollout_problems(settings: Settings, gpus: int) -> Iterator[SizeProblem]:
             if engine == tensor
             else f"choose tensor, data and pipeline sizes whose product divides {gpus}",
         )
-    samples = settings.get(SAMPLES, 1)
-    if samples == 1 and str(settings.get("algorithm.adv_estimator")).startswith(("grpo", "rloo")):
+    samples, ranks = settings.get(SAMPLES, 1), data_ranks(settings, ACTOR, gpus)
+    if ranks is None:
+        return
+    total, dynamic = settings[BATCH] * samples, is_dynamic(settings, ACTOR)
+    # verl's own check counts every GPU, unless the engine is Megatron or fills by tokens.
+    sharers = ranks if dynamic or engines.engine_of(settings) == engines.MEGATRON else gpus
+    if total % sharers:
+        unit = math.lcm(settings[MINI_BATCH], sharers // math.gcd(sharers, samples))
         yield SizeProblem(
-            f"with {SAMPLES}=1 each answer has no group to be compared with", (SAMPLES, 5)
-        )
-    total = settings[BATCH] * samples
-    if total % gpus:
-        unit = math.lcm(settings[MINI_BATCH], gpus // math.gcd(gpus, samples))
-        yield SizeProblem(
-            f"{total} samples a batch cannot be shared evenly by {gpus} GPUs",
+            f"{total} samples a batch cannot be shared evenly by {_name(sharers, gpus)}",
             (BATCH, _nearest_multiple(settings[BATCH], unit)),
         )
         return
-    ranks = max(gpus // settings.get(f"{ACTOR}.{SEQUENCE_PARALLEL}", 1), 1)
-    dynamic = settings.get(f"{ACTOR}.use_dynamic_bsz", False)
     for part in (ROLLOUT, REFERENCE) if uses_reference(settings) else (ROLLOUT,):
         if not settings.get(f"{part}.log_prob_use_dynamic_bsz", dynamic):
-            yield from _micro_problems(settings, f"{part}.{_SCORE_MICRO}", "batch", total, ranks)
+            key = f"{part}.{_SCORE_MICRO}"
+            yield from _micro_problems(settings, key, "batch", total, ranks, gpus)
+
+
+def _name(ranks: int, gpus: int) -> str:
+    return f"{gpus} GPUs" if ranks == gpus else f"{ranks} data-parallel ranks"
+
+
+def _split_problems(settings: Settings, part: str, gpus: int) -> Iterator[SizeProblem]:
+    is_fsdp = engines.engine_of(settings) == engines.FSDP
+    padding_key = f"{part.removesuffix('.actor')}.model.use_remove_padding"
+    is_split = is_fsdp and settings.get(engines.sequence_key(settings, part), 1) > 1
+    if is_split and settings.get(padding_key) is False:
+        yield SizeProblem("sequence parallelism needs padding removed", f"{padding_key}=True")
+    for keys in (engines.replica_keys(settings, part) or [], engines.expert_keys(settings, part)):
+        size, given = engines.product(settings, keys), [k for k in keys if settings.get(k, 1) > 1]
+        if gpus % size == 0:
+            continue
+        names = " x ".join(f"{key.rpartition('.')[2]}={settings[key]}" for key in given)
+        yield SizeProblem(
+            f"{gpus} GPUs cannot be split into the {part.rpartition('.')[2]}'s "
+            f"groups of {size}: {names}",
+            (given[0], _largest_divisor(gpus, size))
+            if len(given) == 1
+            else f"choose sizes whose product divides {gpus}, or change --nodes",
+        )
 
 
 def _training_problems(
     settings: Settings, part: str, gpus: int, release: str | None
 ) -> Iterator[SizeProblem]:
-    sequence = settings.get(f"{part}.{SEQUENCE_PARALLEL}", 1)
-    padding_key = f"{part.removesuffix('.actor')}.model.use_remove_padding"
-    if sequence > 1 and settings.get(padding_key) is False:
-        yield SizeProblem("sequence parallelism needs padding removed", f"{padding_key}=True")
-    if gpus % sequence:
-        yield SizeProblem(
-            f"{gpus} GPUs cannot be split into sequence-parallel groups of {sequence}",
-            (f"{part}.{SEQUENCE_PARALLEL}", _largest_divisor(gpus, sequence)),
-        )
+    yield from _split_problems(settings, part, gpus)
+    ranks = data_ranks(settings, part, gpus)
+    if ranks is None:
         return
     mini_key = f"{part}.ppo_mini_batch_size"
     mini_key = mini_key if mini_key in settings else MINI_BATCH
     batch, mini, samples = settings[BATCH], settings[mini_key], settings.get(SAMPLES, 1)
-    ranks = gpus // sequence
     unit = ranks // math.gcd(ranks, samples)
     # A mini-batch that divides the batch and that the GPUs can share.
     fitting = (
@@ -199,7 +267,8 @@ def _training_problems(
     )
     if mini % unit:
         yield SizeProblem(
-            f"{mini * samples} samples a mini-batch cannot be shared evenly by {ranks} GPUs",
+            f"{mini * samples} samples a mini-batch cannot be shared evenly by "
+            f"{_name(ranks, gpus)}",
             (mini_key, fitting or _nearest_multiple(mini, unit)),
         )
         return
@@ -207,16 +276,18 @@ def _training_problems(
         yield SizeProblem(
             f"a batch of {batch} prompts is not a whole number of mini-batches of {mini}",
             (mini_key, fitting) if batch < mini else (BATCH, _nearest_multiple(batch, mini)),
+            # A much smaller one would multiply the optimizer's steps.
+            (mini_key, fitting) if 2 * fitting >= mini else None,
         )
     key = f"{part}.{_TRAIN_MICRO}"
     # verl wants the key set even where it then fills by tokens, and any size will do there.
     any_size = fills_by_tokens(settings, part, release) and settings.get(key) is not None
     if not is_dynamic(settings, part) and not any_size:
-        yield from _micro_problems(settings, key, "mini-batch", mini * samples, ranks)
+        yield from _micro_problems(settings, key, "mini-batch", mini * samples, ranks, gpus)
 
 
 def _micro_problems(
-    settings: Settings, key: str, whole: str, total: int, ranks: int
+    settings: Settings, key: str, whole: str, total: int, ranks: int, gpus: int
 ) -> Iterator[SizeProblem]:
     old_key = key.removesuffix("_per_gpu")
     micro, each = settings.get(key), max(total // ranks, 1)
@@ -227,7 +298,7 @@ def _micro_problems(
         yield SizeProblem(f"{key} is not set", (key, _largest_divisor(each, 8)))
     elif each % micro:
         yield SizeProblem(
-            f"{total} samples a {whole} over {ranks} GPUs is {each} each, "
+            f"{total} samples a {whole} over {_name(ranks, gpus)} is {each} each, "
             f"which a micro-batch of {micro} does not divide",
             (key, _largest_divisor(each, micro)),
         )

@@ -4,19 +4,20 @@ import re
 from collections.abc import Sequence
 
 from orchestrator.frameworks.common.settings import changed_settings, words_by_name
-from orchestrator.frameworks.verl.overrides import Override, parse_overrides, setting
+from orchestrator.frameworks.verl.configs import overrides_in
+from orchestrator.frameworks.verl.overrides import Override, setting
 from orchestrator.node.prepare.epochs import EPOCHS, STEPS, epochs_for_any_data
 
 
 def given_step(command: Sequence[str]) -> int | None:
-    values = {each.key: str(each) for each in parse_overrides(command[3:])}
+    values = {each.key: str(each) for each in overrides_in(command)}
     step = re.search(r"global_step_([0-9]{1,12})", values.get("trainer.resume_from_path", ""))
     is_used = "resume_path" in values.get("trainer.resume_mode", "")
     return int(step[1]) if step and is_used else None
 
 
 def only_validates(command: Sequence[str]) -> bool:
-    values = {each.key: str(each) for each in parse_overrides(command[3:])}
+    values = {each.key: str(each) for each in overrides_in(command)}
     return values.get("trainer.val_only", "").lower().endswith("=true")
 
 
@@ -47,10 +48,12 @@ def branch_words(parent: Sequence[str], command: Sequence[str]) -> list[str]:
 
 def _with(command: Sequence[str], overrides: list[Override]) -> list[str]:
     keys = {override.key for override in overrides}
-    kept = [str(each) for each in parse_overrides(command[3:]) if each.key not in keys]
-    return [*command[:3], *kept, *map(str, overrides)]
+    kept = [word for word in command if word.partition("=")[0].lstrip("+~") not in keys]
+    return [*kept, *map(str, overrides)]
 
 
-def estimate_bytes(parameters: int, has_critic: bool, uses_lora: bool) -> int:
+def estimate_bytes(parameters: int, has_critic: bool, uses_lora: bool, is_megatron: bool) -> int:
     """Weights in float32, and Adam's two moments for those that are trained."""
-    return parameters * ((4 if uses_lora else 12) + (12 if has_critic else 0))
+    # Megatron's optimizer has the float32 weights, beside the model's in bfloat16.
+    trained, frozen = (14, 2) if is_megatron else (12, 4)
+    return parameters * ((frozen if uses_lora else trained) + (trained if has_critic else 0))

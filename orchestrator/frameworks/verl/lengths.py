@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.errors import Problem
-from orchestrator.frameworks.verl import batches
+from orchestrator.frameworks.verl import batches, engines
 from orchestrator.frameworks.verl.batches import (
     ACTOR,
     CRITIC_MICRO_BATCH,
@@ -11,6 +11,7 @@ from orchestrator.frameworks.verl.batches import (
     ROLLOUT,
     Settings,
 )
+from orchestrator.frameworks.verl.releases import is_0_9
 
 FILTER = "data.filter_overlong_prompts"
 PROMPT, RESPONSE = "data.max_prompt_length", "data.max_response_length"
@@ -48,7 +49,7 @@ def critic_limits(settings: Settings, release: str | None) -> dict[str, int]:
     if type(rows) is int and rows > 0 and not batches.is_dynamic(settings, "critic"):
         limits[CRITIC_TOKENS] = rows * row
     training = settings.get(CRITIC_TOKENS, limits.get(CRITIC_TOKENS))
-    if release == "0.9" and type(training) is int:
+    if is_0_9(release) and type(training) is int:
         limits[CRITIC_SCORING_TOKENS] = training
     elif release and row > DEFAULTS[CRITIC_SCORING_TOKENS]:
         limits[CRITIC_SCORING_TOKENS] = row
@@ -57,7 +58,7 @@ def critic_limits(settings: Settings, release: str | None) -> dict[str, int]:
 
 def warnings(settings: Settings, release: str | None) -> Iterator[str]:
     # verl 0.9 cuts such a prompt instead.
-    if release not in (None, "0.9") and not settings.get(FILTER, True):
+    if release and not is_0_9(release) and not settings.get(FILTER, True):
         yield (
             f"with {FILTER}={settings[FILTER]}, "
             f"one prompt longer than {PROMPT} crashes the step that meets it"
@@ -78,7 +79,7 @@ def problems(settings: Settings, release: str | None) -> Iterator[Problem]:
     limits += [(ACTOR, f"{scorer}.log_prob_max_token_len_per_gpu") for scorer in scorers]
     limits += [("critic", CRITIC_TOKENS)] if batches.uses_critic(settings) else []
     for part, key in limits:
-        limit, split = tokens(settings, key), settings.get(f"{part}.{batches.SEQUENCE_PARALLEL}", 1)
+        limit, split = tokens(settings, key), settings.get(engines.sequence_key(settings, part), 1)
         if not (row and limit and batches.fills_by_tokens(settings, part, release)):
             continue
         if type(split) is int and limit * split < row:

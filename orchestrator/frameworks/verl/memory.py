@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.frameworks.common.model_shape import ModelShape
-from orchestrator.frameworks.verl import batches, lengths
+from orchestrator.frameworks.verl import batches, engines, lengths
 from orchestrator.frameworks.verl.batches import ACTOR, REFERENCE, ROLLOUT, Settings
 from orchestrator.models.gpus import GIB
 
 POLICY_MODEL, CRITIC_MODEL = "actor_rollout_ref.model", "critic.model"
 ACTOR_FSDP = f"{ACTOR}.fsdp_config"
-CRITIC_FSDP_SPELLINGS = ("critic.fsdp", "critic.model.fsdp_config")
 UTILIZATION = f"{ROLLOUT}.gpu_memory_utilization"
 DEFAULT_UTILIZATION = 0.5
 DEFAULT_BUCKET_BYTES = 2 * GIB
@@ -105,7 +104,7 @@ def longest_row(settings: Settings) -> int:
 
 def critic_fsdp(settings: Settings) -> str:
     """The section as these settings spell it."""
-    new, old = CRITIC_FSDP_SPELLINGS
+    new, old = engines.CRITIC_FSDP_SPELLINGS
     return old if any(key.startswith(old) for key in settings) else new
 
 
@@ -196,7 +195,7 @@ class _Model:
 
 
 def estimate(settings: Settings, workload: Workload) -> Estimate:
-    _require_known_job(settings)
+    require_known_job(settings)
     settings = {**settings, **lengths.critic_limits(settings, workload.release)}
     gpus = workload.gpus
     actor = _Model(workload.actor, settings, gpus, ACTOR, POLICY_MODEL, ACTOR_FSDP)
@@ -222,9 +221,13 @@ def estimate(settings: Settings, workload: Workload) -> Estimate:
     return Estimate(phases, engine, actor.offloaded + (critic.offloaded if critic else 0))
 
 
-def _require_known_job(settings: Settings) -> None:
+def require_known_job(settings: Settings) -> None:
+    if engines.engine_of(settings) is None:
+        raise UnknownMemory("the estimate does not cover this training engine")
+    if key := batches.unresolved_size(settings):
+        raise UnknownMemory(f"{key} is not a plain number")
     known: dict[str, tuple[object, ...]] = {
-        "model_engine": ("dp",),
+        engines.ENGINE: (engines.FSDP,),
         f"{ROLLOUT}.name": ("vllm",),
         f"{ROLLOUT}.checkpoint_engine.backend": ("naive",),
         f"{ROLLOUT}.quantization": (None,),
@@ -320,7 +323,7 @@ def _tokens(settings: Settings, workload: Workload, part: str) -> float:
     size, row = number(settings, key, lengths.DEFAULTS.get(key)), longest_row(settings)
     if not by_tokens:
         owner = "critic" if part == "critic" else ACTOR
-        return size * row / number(settings, f"{owner}.{batches.SEQUENCE_PARALLEL}", 1)
+        return size * row / number(settings, engines.sequence_key(settings, owner), 1)
     prompts = settings[batches.BATCH]
     if part in (ACTOR, "critic"):
         prompts = settings.get(f"{part}.ppo_mini_batch_size", settings[batches.MINI_BATCH])

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from orchestrator.frameworks.verl import batches, lengths, memory
+from orchestrator.frameworks.verl import batches, engines, lengths, memory
 from orchestrator.frameworks.verl.batches import ACTOR, REFERENCE, ROLLOUT, Settings
+from orchestrator.frameworks.verl.keys import known_keys
 from orchestrator.frameworks.verl.memory import UTILIZATION, Estimate, Workload
-from orchestrator.frameworks.verl.overrides import known_keys
 
 # Beyond this part of a GPU, a job is tight.
 COMFORTABLE = 0.9
@@ -117,7 +117,7 @@ def _levers(settings: Settings, workload: Workload) -> Iterator[Options]:
 
 
 def critic_fsdp(settings: Settings, workload: Workload) -> str:
-    spellings = memory.CRITIC_FSDP_SPELLINGS
+    spellings = engines.CRITIC_FSDP_SPELLINGS
     of_release = (name for name in spellings if workload.release in known_keys()[name])
     return next(of_release, memory.critic_fsdp(settings))
 

@@ -10,6 +10,7 @@ from orchestrator.frameworks.verl import batches, memory, models
 from orchestrator.frameworks.verl.batches import Settings
 from orchestrator.frameworks.verl.memory import Estimate, UnknownMemory, Workload
 from orchestrator.frameworks.verl.memory_fit import COMFORTABLE, Changes, excess, fit
+from orchestrator.frameworks.verl.overrides import words_of
 from orchestrator.models.framework import Memory, Request
 from orchestrator.models.gpus import GIB, gpu_bytes
 
@@ -36,6 +37,7 @@ def plan_memory(
     try:
         workload = _workload(settings, request, release)
         _require_whole_heads(settings, workload)
+        memory.require_known_job(settings)
         fixed = {*own_keys, *_unspellable_keys(settings, release)}
         return _plan(settings, workload, fixed, of_recipe, request.gpu_name)
     except UnknownMemory as reason:
@@ -60,7 +62,7 @@ def _workload(settings: Settings, request: Request, release: str | None) -> Work
 
 def _require_whole_heads(settings: Settings, workload: Workload) -> None:
     heads, tensor = workload.actor.heads, settings[batches.TENSOR_PARALLEL]
-    if heads and heads % tensor:
+    if heads and type(tensor) is int and heads % tensor:
         raise BadInput(
             f"the model's {heads} attention heads cannot be split by "
             f"{batches.TENSOR_PARALLEL}={tensor}",
@@ -90,12 +92,12 @@ def _plan(
     if reason := _why_it_cannot_fit(estimate, workload, gpu):
         reason += basis
         if _fits_with_lora(settings, workload, fixed):
-            reason += f"; a LoRA adapter would fit, with {_words(_WITH_LORA)}"
+            reason += f"; a LoRA adapter would fit, with {words_of(_WITH_LORA)}"
         fix = _fix(settings, workload, fixed, of_recipe)
         raise BadInput(reason, fix or "choose a smaller model, or GPUs with more memory")
 
     peak = estimate.peak
-    notes = [f"fitted to the GPUs' memory: {_words(changes)}"] if changes else []
+    notes = [f"fitted to the GPUs' memory: {words_of(changes)}"] if changes else []
     notes.append(f"memory: up to {_gib(peak.needed)} of {gpu}, in {peak.name}{basis}")
     if estimate.offloaded:
         on_host = _gib(estimate.offloaded * workload.gpus_per_node)
@@ -148,13 +150,9 @@ def _fix(
         changes = fit(sized, larger, fixed=(), dear=fixed)
         if not excess(memory.estimate(sized | changes, larger), COMFORTABLE * larger.gpu_bytes):
             # The others are the recipe's, which the next submit fits again.
-            typed = _words({key: value for key, value in changes.items() if key in fixed})
+            typed = words_of({key: value for key, value in changes.items() if key in fixed})
             return typed if nodes == workload.nodes else f"--nodes {nodes} {typed}".strip()
     return None
-
-
-def _words(changes: Changes) -> str:
-    return " ".join(f"{key}={value}" for key, value in changes.items())
 
 
 def _gib(size: float) -> str:

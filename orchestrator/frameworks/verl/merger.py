@@ -1,30 +1,56 @@
 """How one of verl's checkpoints becomes a model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks.verl.overrides import parse_overrides, values_by_key
+from orchestrator.frameworks.verl.configs import overrides_in
+from orchestrator.frameworks.verl.engines import MEGATRON, VEOMNI, Settings, engine_of
+from orchestrator.frameworks.verl.models import ACTOR_MODEL
+from orchestrator.frameworks.verl.overrides import values_by_key
 from orchestrator.models.framework import Launch, Merger
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
 _MODEL = "actor_rollout_ref.model"
 _DEFAULT_LORA_ALPHA = 16
+_ACTOR = "actor_rollout_ref.actor"
+_CONTENTS = f"{_ACTOR}.checkpoint.save_contents"
+_WITH_MODEL = f"'{_CONTENTS}=[model,optimizer,extra,hf_model]'"
+
+
+def warnings(settings: Settings) -> Iterator[str]:
+    engine = engine_of(settings)
+    # Otherwise Megatron saves its weights through a bridge, as a Hugging Face folder.
+    is_sharded = settings.get(f"{_ACTOR}.megatron.use_dist_checkpointing") or not settings.get(
+        f"{_ACTOR}.megatron.use_mbridge", True
+    )
+    has_model = "hf_model" in str(settings.get(_CONTENTS))
+    if (engine == VEOMNI or (engine == MEGATRON and is_sharded)) and not has_model:
+        yield f"clusterctl export cannot merge this job's shards; for a model, add {_WITH_MODEL}"
+
+
+def _saved_whole(settings: Settings, actor: str, own: list[str], trusts: bool) -> Merger:
+    """verl's merger needs GPUs for Megatron's shards, and refuses VeOmni's device mesh."""
+    # verl 0.9 has Megatron's weights one folder deeper.
+    folders = (f"{actor}/huggingface/", f"{actor}/model/huggingface/")
+    whole = [name for name in own if name.startswith(folders)]
+    if not any(name.endswith(".safetensors") for name in whole):
+        raise BadInput(
+            "verl merges only FSDP's shards without GPUs, and this checkpoint has none",
+            f"train with {_WITH_MODEL}; `clusterctl submit --from RUN` can add that",
+        )
+    is_adapter = any(name.endswith("/adapter_config.json") for name in whole)
+    base = str(settings[ACTOR_MODEL]) if is_adapter else None
+    return Merger(whole, is_adapter=is_adapter, base_folder=base, trust_remote_code=trusts)
 
 
 def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
-    settings = values_by_key(parse_overrides(launch.command[3:]))
+    settings = values_by_key(overrides_in(launch.command))
     trusts = bool(settings.get(f"{_MODEL}.trust_remote_code"))
     actor = f"{checkpoint}/actor"
     own = [name for name in files if name.startswith(f"{actor}/")]
-    if f"{actor}/fsdp_config.json" not in own:
-        whole = [name for name in own if name.startswith(f"{actor}/huggingface/")]
-        if not any(name.endswith(".safetensors") for name in whole):
-            raise BadInput(
-                "verl merges only FSDP's shards without GPUs, and this checkpoint has none",
-                "train with hf_model in actor_rollout_ref.actor.checkpoint.save_contents",
-            )
-        return Merger(whole, trust_remote_code=trusts)
+    if f"{actor}/fsdp_config.json" not in own or engine_of(settings) == VEOMNI:
+        return _saved_whole(settings, actor, own, trusts)
     # The merger writes 0, which turns the adapter off, unless the checkpoint has noted the value.
     alpha = {"lora_alpha": settings.get(f"{_MODEL}.lora_alpha", _DEFAULT_LORA_ALPHA)}
     has_own_adapter = bool(settings.get(f"{_MODEL}.lora_adapter_path"))

@@ -24,6 +24,12 @@ def hub_models(settings: Settings) -> dict[str, str]:
     }
 
 
+def lora_rank(settings: Settings) -> object:
+    """Megatron reads the second key, and FSDP the first."""
+    model = ACTOR_MODEL.removesuffix(".path")
+    return settings.get(f"{model}.lora_rank") or settings.get(f"{model}.lora.rank")
+
+
 def source_of(settings: Settings, key: str, request: Request) -> Source:
     """A path in an override is one in the containers, so only its name says anything here."""
     name = str(settings[key])

@@ -1,10 +1,9 @@
-"""Hydra overrides: their syntax, and whether verl has their keys."""
+"""Hydra's overrides: their syntax, and what several of them amount to."""
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -12,17 +11,7 @@ from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from orchestrator.errors import BadInput, Problem, closest
-from orchestrator.frameworks.verl.releases import RELEASES
-
-# The names that one key or section has had.
-_RENAMED = (
-    ("critic.model.fsdp_config", "critic.fsdp"),
-    ("actor_rollout_ref.rollout.skip_rollout", "actor_rollout_ref.rollout.skip.enable"),
-    ("actor_rollout_ref.rollout.skip_dump_dir", "actor_rollout_ref.rollout.skip.dump_dir"),
-)
-# Choosing another training engine swaps whole sections, whose keys keys.txt does not list.
-ENGINE_GROUP = "model_engine"
+from orchestrator.errors import BadInput, Problem
 
 
 @dataclass(frozen=True)
@@ -66,7 +55,7 @@ def parse_overrides(texts: Iterable[str]) -> list[Override]:
 
 
 def values_by_key(overrides: Iterable[Override]) -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
 
     def add(key: str, value: object) -> None:
         settings[key] = value
@@ -75,7 +64,10 @@ def values_by_key(overrides: Iterable[Override]) -> dict[str, Any]:
                 add(f"{key}.{name}", inner)
 
     for override in overrides:
-        if override.prefix != "~":
+        if override.prefix == "~":
+            for key in [key for key in settings if is_within(key, override.key)]:
+                del settings[key]
+        else:
             add(override.key, override.value)
     return settings
 
@@ -90,85 +82,53 @@ def setting(key: str, value: str | float) -> Override:
     return Override("", key, value, f"={text}")
 
 
-def added(key: str, value: str | int) -> Override:
-    """A setting that works whether or not verl's YAML has the key."""
-    everywhere = known_keys().get(key) == RELEASES
-    return replace(setting(key, value), prefix="" if everywhere else "++")
+def literal(value: object) -> str:
+    """A value of a YAML file in Hydra's syntax. A reference to another key stays one."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{literal(inner)}" for name, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(literal, value)) + "]"
+    if isinstance(value, str):
+        return QuotedString(text=value, quote=Quote.single).with_quotes()
+    return "null" if value is None else str(value)
 
 
-@functools.cache
-def known_keys() -> dict[str, tuple[str, ...]]:
-    """Each key and section, with the releases that have it."""
-    keys: dict[str, tuple[str, ...]] = {}
-    for line in Path(__file__).with_name("keys.txt").read_text().splitlines():
-        if line.startswith("#"):
-            continue
-        section, _, names = line.partition(":")
-        for entry in names.split():
-            name, _, marked = entry.partition("@")
-            releases = tuple(marked.split(",")) if marked else keys.get(section, RELEASES)
-            keys[f"{section}.{name}".lstrip(".")] = releases
-    return keys
+def with_value(override: Override, value: object) -> Override:
+    return replace(override, value=value, assignment=f"={literal(value)}")
 
 
-def _has(release: str | None, key: str) -> bool:
-    return release in known_keys().get(key, ())
+def is_within(key: str, section: str) -> bool:
+    return f"{key}.".startswith(f"{section}.")
 
 
-def spelled_for(override: Override, release: str | None) -> Override:
-    """With the name that this release has for a key or a section that was renamed."""
-    for spellings in _RENAMED:
-        right = next((name for name in spellings if _has(release, name)), None)
-        typed = next(
-            (name for name in spellings if f"{override.key}.".startswith(f"{name}.")), None
-        )
-        if right and typed and typed != right:
-            key = right + override.key.removeprefix(typed)
-            prefix = override.prefix.strip("+") if _has(release, key) else override.prefix
-            return replace(override, prefix=prefix, key=key)
-    return override
+def is_reference(value: object) -> bool:
+    """To another key or a variable, which only verl resolves."""
+    return "${" in str(value)
 
 
-def key_problem(override: Override, release: str | None) -> Problem | None:
-    """With no release given, a key of any will do; the image has the last word."""
-    key = override.key
-    releases = known_keys().get(key, ())
-    exists = release in releases if release else bool(releases)
-    if override.prefix == "+" and exists and (release or releases == RELEASES):
-        if isinstance(override.value, dict | list):
-            return None
-        return Problem(f"{key} exists, so Hydra refuses to add it", f"{key}{override.assignment}")
-    if exists or "+" in override.prefix or key.partition(".")[0] in ("hydra", ENGINE_GROUP):
-        return None
-    if releases:
-        return Problem(
-            f"{key} is a key of verl {releases[-1]}, and this job runs verl {release}",
-            f"leave it out, or name an image with verl {releases[-1]} with --image",
-        )
-    return _unknown(
-        override, [k for k, found in known_keys().items() if release is None or release in found]
-    )
+def merged(overrides: Iterable[Override]) -> list[Override]:
+    """With the same effect, and each plain key once: where it first stood, with its last value."""
+    result: list[Override] = []
+    for new in overrides:
+        related = [
+            place
+            for place, old in enumerate(result)
+            if is_within(old.key, new.key) or is_within(new.key, old.key)
+        ]
+        old = result[related[-1]] if related else None
+        if old and old.key == new.key and _is_plain(old) and _is_plain(new):
+            # If the first one made the key, the last must now make it.
+            prefix = "++" if old.prefix and new.prefix != old.prefix else new.prefix
+            result[related[-1]] = replace(new, prefix=prefix)
+        else:
+            result.append(new)
+    return result
 
 
-def fork_key_problem(override: Override, keys: Collection[str]) -> Problem | None:
-    key = override.key
-    if override.prefix == "+" and key in keys and not isinstance(override.value, dict | list):
-        return Problem(f"{key} exists, so Hydra refuses to add it", f"{key}{override.assignment}")
-    if key in keys or "+" in override.prefix or key.partition(".")[0] in ("hydra", ENGINE_GROUP):
-        return None
-    return _unknown(override, sorted(keys), "the recipe's verl")
+def _is_plain(override: Override) -> bool:
+    """Hydra merges a mapping with what is there, and can only remove what is there."""
+    return override.prefix != "~" and not isinstance(override.value, dict)
 
 
-def _unknown(override: Override, known: list[str], trainer: str = "verl") -> Problem:
-    key, value = override.key, override.assignment
-    # By the last part alone, since all keys of a long section look alike.
-    near = [each for each in known if closest(_last(key), [_last(each)], cutoff=0.6)]
-    same_ending = [candidate for candidate in known if candidate.endswith(f".{key}")]
-    match = min(same_ending, key=len, default=None) or closest(key, near, cutoff=0.75)
-    escape = f"to add a key that clusterctl does not know, write ++{key}{value}"
-    hint = f"did you mean {match}{value}? Or, {escape}" if match else escape
-    return Problem(f"{trainer} has no key {key}", hint)
-
-
-def _last(key: str) -> str:
-    return key.rpartition(".")[2]
+def words_of(changes: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in changes.items())

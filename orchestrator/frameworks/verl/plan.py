@@ -1,37 +1,40 @@
 """Builds verl's command from a recipe, the cluster's size and the user's overrides."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from orchestrator.errors import BadInput, Problem, choices_hint
+from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import data as data_sets
 from orchestrator.frameworks.common import preparation
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.settings import host_paths
 from orchestrator.frameworks.verl import (
     batches,
+    checks,
+    combine,
+    configs,
+    engines,
     epochs,
-    fork,
     lengths,
+    merger,
     models,
+    pasted,
+    pools,
     releases,
     reward,
     toy,
 )
 from orchestrator.frameworks.verl.batches import ROLLOUT, Settings
 from orchestrator.frameworks.verl.checkpoints import estimate_bytes
-from orchestrator.frameworks.verl.memory import UTILIZATION
+from orchestrator.frameworks.verl.combine import Layers
+from orchestrator.frameworks.verl.configs import Config
+from orchestrator.frameworks.verl.keys import added
 from orchestrator.frameworks.verl.memory_plan import MemoryPlan, plan_memory
 from orchestrator.frameworks.verl.models import ACTOR_MODEL, CRITIC_MODEL
 from orchestrator.frameworks.verl.overrides import (
-    ENGINE_GROUP,
     Override,
-    added,
-    fork_key_problem,
-    key_problem,
-    parse_overrides,
+    merged,
     setting,
-    spelled_for,
     values_by_key,
 )
 from orchestrator.models.framework import Launch, Request
@@ -41,13 +44,6 @@ from orchestrator.node.prepare.epochs import EPOCHS
 
 _DATA_FILES = ("data.train_files", "data.val_files")
 _DUMPS = "trainer.rollout_data_dir"
-_ROLLOUT_ENGINES = ("vllm", "sglang", "trtllm")
-_OWN_PRUNING = (
-    "trainer.max_actor_ckpt_to_keep",
-    "trainer.max_critic_ckpt_to_keep",
-    "trainer.del_local_ckpt_after_load",
-)
-_MAX_LORA_RANK = 512  # vLLM's limit
 
 CPU_ENV = {
     "VERL_USE_EXTERNAL_MODULES": "clusterctl_node.cpu.verl_platform",
@@ -74,106 +70,139 @@ CPU_OVERRIDES = (
 
 
 def plan(request: Request) -> Launch:
+    request, config = combine.with_config(request)
     request, toy_notes = toy.adjust(request)
     assert request.model and request.data
-    gpus = request.total_gpus
     release = releases.release_of(request)
-    typed = parse_overrides(request.overrides)
-    own = [spelled_for(override, release) for override in typed]
-    notes = [
-        f"verl {release} spells {before.key} as {after.key}"
-        for before, after in zip(typed, own, strict=True)
-        if before != after
-    ]
-    own = [reward.placed(override, request) for override in own]
-    own_keys = {override.key for override in own}
+    schema = combine.schema_of(request, config, release)
+    layers = combine.layers_of(request, config, schema, CPU_OVERRIDES if request.on_cpu else ())
+    given = layers.settings
+    pool = pools.of_trainer(given, request)
+    layers.recipe, layers.own = pasted.translated(layers.recipe), pasted.translated(layers.own)
+    if not config.is_unread:
+        layers.use_per_gpu_sizes(pool.gpus)
+        layers.fit_sizes(pool.gpus, release)
+    notes = [*layers.notes, *pasted.notes(given, request, pool)]
 
-    of_recipe = [
-        reward.placed(spelled_for(override, release), request)
-        for override in parse_overrides(request.recipe_overrides)
-    ]
-    base = _merge([*of_recipe, *parse_overrides(CPU_OVERRIDES if request.on_cpu else [])])
-    left_out = [
-        item for item in batches.DEFAULT_SIZES.items() if item[0] not in values_by_key(base)
-    ]
-    base = _merge([*base, *(setting(*item) for item in left_out)])
-    row_format = "own-reward" if values_by_key([*base, *own]).get(reward.PATH) else "gsm8k"
-    fitted = batches.fit_to_gpus(values_by_key(base), gpus)
-    resized = [f"{key}={size}" for key, size in fitted.items() if key not in own_keys]
-    if resized:
-        notes.append(f"sized for {gpus} GPUs: {' '.join(resized)}")
+    row_format = "own-reward" if given.get(reward.PATH) else "gsm8k"
     sets = _data_sets(request, row_format)
-    placed = _placement(request, sets["--data"][-1], sets.get("--eval-data", sets["--data"])[-1])
-    chosen = [each for each in of_recipe if each.key in {default.key for default in placed}]
-    overrides = _merge(
-        [*base, *(setting(*item) for item in fitted.items()), *placed, *chosen, *own]
+    placed = _placement(request, pool, sets)
+    chosen = [each for each in layers.recipe if each.key in {default.key for default in placed}]
+    own_keys = set(values_by_key([*chosen, *layers.own]))
+    overrides = merged([*layers.recipe, *layers.sizes, *placed, *chosen, *layers.own])
+    if not config.is_unread:
+        overrides = _completed(overrides, layers.fixed, notes)
+    settings = values_by_key(
+        overrides if config.is_unread else _with_implied(overrides, layers.fixed, release)
     )
-    own_keys |= {override.key for override in chosen}
-    settings = values_by_key(overrides)
-    if batches.uses_critic(settings) and CRITIC_MODEL not in settings and ACTOR_MODEL in settings:
-        overrides.append(setting(CRITIC_MODEL, str(settings[ACTOR_MODEL])))
-    extending = [spelled_for(o, release) for o in parse_overrides(request.recipe.added_overrides)]
-    fixed = {*values_by_key([*extending, *own]), *(override.key for override in own)}
-    if EPOCHS not in fixed and (more := epochs.raised(values_by_key(overrides))):
-        overrides = _merge([*overrides, setting(EPOCHS, more)])
-        notes.append(f"so that the steps and not the epochs end the run: {EPOCHS}={more}")
-    settings = values_by_key(_with_implied(overrides, release))
 
+    key_problems, unchecked = checks.judge_keys(overrides, request, config, schema)
     problems = [
-        *_key_problems([*of_recipe, *own], request, release),
-        *_placement_problems(placed, settings),
+        *key_problems,
+        *pasted.problems(given),
+        *checks.placement_problems([each for each in placed if each.key != _DUMPS], settings),
         *_eval_problems(request, own_keys),
         *reward.problems(settings, request),
-        *_value_problems(settings, request),
-        *releases.image_problems(settings, request, batches.uses_critic(settings)),
-        *lengths.problems(settings, release),
+        *checks.engine_problems(settings, request, release),
+        *checks.value_problems(settings, request, config),
+        *(pools.unsized(settings) if release else ()),
     ]
-    removed = [key for key in values_by_key(base) if key not in settings]
-    problems += [Problem(f"the job needs {key}", f"drop ~{key}") for key in removed]
-    if not removed:
-        of_sizes = batches.size_problems(settings, gpus, release)
-        problems += batches.with_whole_fix(of_sizes, settings, gpus, release)
+    if not config.is_unread:
+        problems += checks.job_problems(settings, request, release, pool.gpus)
+        problems += checks.group_problems(settings, layers.fixed)
     prepares_data = not own_keys >= set(_DATA_FILES)
     if prepares_data:
         problems += _data_problems(request, row_format, settings, release)
-    if problems:
-        raise BadInput.from_problems(problems)
+    BadInput.raise_any(problems)
 
-    on_gpus = settings.get("trainer.device") != "cpu"
+    on_gpus = settings.get(pasted.DEVICE) != "cpu"
     memory = MemoryPlan()
-    if on_gpus:
-        memory = plan_memory(values_by_key(overrides), request, release, fixed, values_by_key(base))
-    leaner = [setting(key, value) for key, value in memory.changes.items()]
-    overrides = _with_implied(_merge([*overrides, *leaner]), release)
+    if on_gpus and not config.is_unread:
+        usual = values_by_key(layers.recipe)
+        memory = plan_memory(values_by_key(overrides), request, release, layers.fixed, usual)
+    overrides = merged([*overrides, *(setting(*item) for item in memory.changes.items())])
+    if not config.is_unread:
+        overrides = _with_implied(overrides, layers.fixed, release)
 
     folders = {
         key: models.folder_of(name, request) for key, name in models.hub_models(settings).items()
     }
-    arguments = [str(override) for override in models.with_folders(overrides, folders)]
+    arguments = configs.arguments(models.with_folders(overrides, folders), config, release)
     prepare = _prepare_command(request, settings, sets if prepares_data else {}, own_keys)
     dumps = settings.get(_DUMPS)
-    if request.on_cpu:
-        notes.append("on CPU the rollout runs on transformers; a cluster uses vLLM")
-    elif own_keys & set(_DATA_FILES):
-        notes.append("data.*_files are paths on the hosts; --data copies from this machine")
+    notes += [*unchecked, *_notes(request, config, layers, own_keys), *memory.notes, *toy_notes]
+    has_size = ACTOR_MODEL not in own_keys and not config.is_unread
+    is_shared = pool.gpus < request.total_gpus
     return Launch(
         prepare=[*prepare, "--", *arguments],
-        command=["python3", "-m", "verl.trainer.main_ppo", *arguments],
+        command=[*configs.PROGRAM, *arguments],
         env=CPU_ENV if request.on_cpu else {},
-        notes=[*notes, *memory.notes, *toy_notes],
-        warnings=[*lengths.warnings(settings, release), *memory.warnings],
+        notes=notes,
+        warnings=[*_warnings(settings, request, config, own_keys, release), *memory.warnings],
         memory=memory.memory,
         on_gpus=on_gpus,
         save_every=_interval(settings, "trainer.save_freq"),
         validate_every=_interval(settings, "trainer.test_freq"),
-        checkpoint_bytes=None if ACTOR_MODEL in own_keys else _checkpoint_bytes(request, settings),
-        needs_shared_disk=_loads_all_shards(settings),
+        checkpoint_bytes=_checkpoint_bytes(request, settings) if has_size else None,
+        # Beside another pool, Ray may give a rank another host at each start.
+        needs_shared_disk=engines.loads_all_shards(settings) or config.is_unread or is_shared,
         python_path=_python_path(request),
         job_env=reward.imports(settings, request),
         outputs_dir=request.outputs_dir,
         rollouts_dir=str(PurePosixPath(request.outputs_dir, str(dumps))) if dumps else None,
-        host_paths=host_paths(settings, request),
+        host_paths=host_paths({**settings, configs.PATH: config.folders}, request),
         row_format=row_format if prepares_data else None,
+        ranks=pool.gpus if is_shared else None,
+        words_from_files=config.overrides if config.file else (),
+    )
+
+
+def _completed(overrides: list[Override], fixed: set[str], notes: list[str]) -> list[Override]:
+    settings = values_by_key(overrides)
+    if batches.uses_critic(settings) and CRITIC_MODEL not in settings and ACTOR_MODEL in settings:
+        overrides = [*overrides, setting(CRITIC_MODEL, str(settings[ACTOR_MODEL]))]
+    if EPOCHS not in fixed and (more := epochs.raised(settings)):
+        overrides = merged([*overrides, setting(EPOCHS, more)])
+        notes.append(f"so that the steps and not the epochs end the run: {EPOCHS}={more}")
+    return overrides
+
+
+def _notes(request: Request, config: Config, layers: Layers, own_keys: set[str]) -> Iterator[str]:
+    if config.file:
+        yield f"{config.file} is written into the command, so the nodes need no copy"
+    if key := batches.unresolved_size(layers.settings):
+        yield f"the batch sizes are not checked, since {key} refers to another key"
+    # Such a command is likely a whole script, which counts on verl's defaults for the rest.
+    if own_keys >= {ACTOR_MODEL, *_DATA_FILES}:
+        kept = [
+            each for each in merged([*layers.recipe, *layers.sizes]) if each.key not in layers.fixed
+        ]
+        if kept:
+            yield f"the recipe adds these; ~KEY leaves one to verl: {' '.join(map(str, kept))}"
+    if request.on_cpu:
+        yield "on CPU the rollout runs on transformers; a cluster uses vLLM"
+    elif own_keys & set(_DATA_FILES):
+        yield "data.*_files are paths on the hosts; --data copies from this machine"
+
+
+def _warnings(
+    settings: Settings, request: Request, config: Config, own_keys: set[str], release: str | None
+) -> Iterator[str]:
+    yield from lengths.warnings(settings, release)
+    yield from checks.warnings(settings)
+    yield from pasted.warnings(settings)
+    yield from merger.warnings(settings)
+    yield from (f"{problem.message}, as in {problem.hint}" for problem in pools.unsized(settings))
+    if not config.is_unread:
+        return
+    inputs = {ACTOR_MODEL: f"the model {request.model}", _DATA_FILES[0]: f"the data {request.data}"}
+    kept = [
+        *(text for key, text in inputs.items() if key not in own_keys),
+        *combine.FOR_SUPERVISION,
+    ]
+    yield (
+        "only the nodes can read this configuration, so sizes and memory are not checked. "
+        f"The recipe's settings give way to it, except {', '.join(kept)}"
     )
 
 
@@ -209,18 +238,20 @@ def _prepare_command(
     command += [f"--imports={each}" for each in reward.imports(settings, request).values()]
     if request.model.kind == "generated" and ACTOR_MODEL not in own_keys:
         command.append("--generate-model")
-    if batches.uses_critic(settings):
+    if batches.uses_critic(settings) and CRITIC_MODEL in settings:
         command.append("--critic")
     if epochs.may_run_out(settings):
         command.append("--check-epochs")
     return command
 
 
-def _with_implied(overrides: list[Override], release: str | None) -> list[Override]:
+def _with_implied(
+    overrides: list[Override], fixed: set[str], release: str | None
+) -> list[Override]:
     settings = values_by_key(overrides)
     # Unfiltered, one prompt over the limit crashes the step that meets it.
     implied = {lengths.FILTER: True, **lengths.critic_limits(settings, release)}
-    given = {override.key for override in overrides} | set(settings)
+    given = {override.key for override in overrides} | set(settings) | fixed
     return [*overrides, *(added(key, value) for key, value in implied.items() if key not in given)]
 
 
@@ -229,104 +260,30 @@ def _interval(settings: Settings, key: str) -> int | None:
     return steps if isinstance(steps, int) and steps > 0 else None
 
 
-def _loads_all_shards(settings: Settings) -> bool:
-    """With FSDP, each rank loads only the shard that it saved."""
-    keys = (ENGINE_GROUP, f"{batches.ACTOR}.strategy", "critic.strategy")
-    return any(settings.get(key) in ("megatron", "torchtitan") for key in keys)
-
-
 def _checkpoint_bytes(request: Request, settings: Settings) -> int | None:
     parameters = count_parameters(request.model)
-    lora = bool(settings.get("actor_rollout_ref.model.lora_rank"))
-    return parameters and estimate_bytes(parameters, batches.uses_critic(settings), lora)
+    is_megatron = engines.engine_of(settings) == engines.MEGATRON
+    has_critic, lora = batches.uses_critic(settings), bool(models.lora_rank(settings))
+    return parameters and estimate_bytes(parameters, has_critic, lora, is_megatron)
 
 
-def _merge(overrides: Iterable[Override]) -> list[Override]:
-    """Each key once: where it first stood, with its last value."""
-    return list({override.key: override for override in overrides}.values())
-
-
-def _placement(request: Request, train_folder: str, test_folder: str) -> list[Override]:
+def _placement(request: Request, pool: pools.Pool, sets: dict[str, list[str]]) -> list[Override]:
     assert request.model
     return [
-        setting("data.train_files", f"{train_folder}/train.parquet"),
-        setting("data.val_files", f"{test_folder}/test.parquet"),
+        setting("data.train_files", f"{sets['--data'][-1]}/train.parquet"),
+        setting("data.val_files", f"{sets.get('--eval-data', sets['--data'])[-1]}/test.parquet"),
         setting(ACTOR_MODEL, request.model.location),
-        setting("trainer.nnodes", request.nodes),
-        setting("trainer.n_gpus_per_node", request.gpus_per_node),
+        setting(pools.NODES, pool.nodes),
+        setting(pools.GPUS, pool.gpus_per_node),
         setting("trainer.experiment_name", request.run_name),
-        setting("trainer.default_local_dir", request.checkpoint_dir),
+        setting(pasted.FOLDER, request.checkpoint_dir),
         setting(_DUMPS, f"{request.checkpoint_dir}/{ROLLOUTS}"),
     ]
-
-
-def _key_problems(own: list[Override], request: Request, release: str | None) -> list[Problem]:
-    """The keys of a verl from a repository are checked on the nodes, which have it."""
-    folder = request.source and request.source.local_path
-    keys = fork.keys_of(folder) if folder else None
-    if any(each.key == ENGINE_GROUP for each in own) or (request.recipe.source and not keys):
-        return []
-    found = (fork_key_problem(o, keys) if keys else key_problem(o, release) for o in own)
-    return list(filter(None, found))
-
-
-def _placement_problems(placed: list[Override], settings: Settings) -> Iterator[Problem]:
-    flags = {
-        "trainer.nnodes": "--nodes",
-        "trainer.n_gpus_per_node": "--gpu",
-        "trainer.default_local_dir": "--checkpoint-dir",
-    }
-    for override in placed:
-        key, value = override.key, settings.get(override.key)
-        if key in flags and value != override.value:
-            message = f"{key}={value} disagrees with this run's {override.value}"
-            yield Problem(message, f"leave it out, and use {flags[key]}")
-        elif value in ("", None, []) and key != _DUMPS:
-            yield Problem(f"{key} is empty", "is a shell variable unset? Leave it out, or fill it")
 
 
 def _eval_problems(request: Request, own_keys: set[str]) -> Iterator[Problem]:
     if request.eval_data and "data.val_files" in own_keys:
         yield Problem("data.val_files would take the place of eval_data", "leave one of them out")
-
-
-def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
-    engine = settings.get(f"{ROLLOUT}.name")
-    if request.on_cpu and engine != "transformers":
-        yield Problem(f"the {engine} rollout needs GPUs", f"leave out {ROLLOUT}.name with --local")
-    # An external module can register an engine of its own.
-    extended = request.on_cpu or "VERL_USE_EXTERNAL_MODULES" in request.variables
-    if engine not in _ROLLOUT_ENGINES and not extended:
-        hint = choices_hint(str(engine), _ROLLOUT_ENGINES)
-        yield Problem(f"verl has no rollout engine '{engine}'", hint)
-    loggers = settings.get("trainer.logger")
-    loggers = loggers if isinstance(loggers, list) else [loggers]
-    if "console" not in loggers:
-        wanted = ",".join(["console", *map(str, filter(None, loggers))])
-        yield Problem(
-            "clusterctl reads steps from the console logger", f"'trainer.logger=[{wanted}]'"
-        )
-    if "wandb" in loggers and not request.variables & {"WANDB_API_KEY", "WANDB_MODE"}:
-        yield Problem("the wandb logger has no key", "export WANDB_API_KEY; it travels as a secret")
-    if (
-        settings.get(f"{ROLLOUT}.val_kwargs.do_sample")
-        and settings.get(f"{ROLLOUT}.temperature") == 0
-    ):
-        yield Problem(
-            "sampled validation needs a temperature above 0", f"{ROLLOUT}.temperature=1.0"
-        )
-    share = settings.get(UTILIZATION, 1)
-    if not ("${" in str(share) or (type(share) in (int, float) and 0 < share <= 1)):
-        message = f"{UTILIZATION} is a part of a GPU, above 0 and at most 1, not {share!r}"
-        yield Problem(message, f"{UTILIZATION}=0.6")
-    for key in _OWN_PRUNING:
-        if settings.get(key):
-            message = f"with {key}, verl prunes on one host only and can remove the last checkpoint"
-            yield Problem(message, "leave it out, and use --keep-checkpoints N")
-    rank_key = "actor_rollout_ref.model.lora_rank"
-    rank = settings.get(rank_key)
-    if engine == "vllm" and isinstance(rank, int) and rank > _MAX_LORA_RANK:
-        yield Problem(f"vLLM cannot serve a LoRA rank of {rank}", f"{rank_key}={_MAX_LORA_RANK}")
 
 
 def _data_problems(

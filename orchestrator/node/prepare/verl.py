@@ -22,6 +22,13 @@ from .epochs import Length
 from .formats import Conversion
 from .reward_trial import problem_with_reward
 
+_OWN_PRUNING = (
+    "max_actor_ckpt_to_keep",
+    "max_critic_ckpt_to_keep",
+    "remove_previous_ckpt_in_save",
+    "del_local_ckpt_after_load",
+)
+
 
 def _installed_verl() -> tuple[Path, str]:
     """Its folder and its version."""
@@ -34,21 +41,42 @@ def _installed_verl() -> tuple[Path, str]:
     return package, version
 
 
-def compose(overrides: list[str]) -> Any:
+def compose(words: list[str]) -> Any:
     """Reads verl's YAML without importing verl, which would take torch's ten seconds."""
     import hydra
     from hydra.errors import HydraException
 
     package, version = _installed_verl()
+    flags = dict(word.split("=", 1) for word in words if word.startswith("--"))
+    overrides = [word for word in words if not word.startswith("--")]
+    name = flags.get("--config-name", "ppo_trainer")
+    # Hydra takes a relative path from main_ppo.py.
+    folder = package / "trainer" / flags.get("--config-path", "config")
+    if "--config-dir" in flags:
+        # `compose` has no such flag, and looks for the first file in the first folder alone.
+        other = Path(flags["--config-dir"]).resolve()
+        if not any((folder / each).is_file() for each in (name, f"{name}.yaml")):
+            folder, other = other, folder
+        overrides.insert(0, f"hydra.searchpath=['file://{other}']")
     try:
-        with hydra.initialize_config_dir(str(package / "trainer/config"), version_base=None):
-            config = hydra.compose("ppo_trainer", overrides)
+        with hydra.initialize_config_dir(str(folder), version_base=None):
+            config = hydra.compose(name, overrides)
     except HydraException as error:
         # Hydra goes on to suggest a "+", which composes and then fails inside the trainer.
         cause = str(error).splitlines()[0]
         raise stop(f"verl {version} in this image refuses the command: {cause}") from error
     say(f"the command composes with verl {version}")
     return config
+
+
+def refuse_own_pruning(config: Any) -> None:
+    """A submit takes these out of a command, and cannot out of a file that only the nodes have."""
+    for key in _OWN_PRUNING:
+        if config.trainer.get(key):
+            raise stop(
+                f"with trainer.{key}, verl prunes on one host only and can remove the last "
+                "checkpoint; take it out of the configuration, and use --keep-checkpoints N"
+            )
 
 
 def _fetch_source(repository: str, commit: str, folder: str) -> None:
@@ -202,6 +230,8 @@ def main() -> None:
     options = parser.parse_args()
     _use_own_code(options)
     config = compose(options.overrides)
+    if options.overrides[0].startswith("--"):  # it names another configuration
+        refuse_own_pruning(config)
     needs = needs_of(options, config, _installed_verl()[1])
     paths = [*needs.train_files, *needs.val_files, *(m for m in needs.models if m.startswith("/"))]
     problems = ready_every_node(functools.partial(prepare_node, needs), needs, paths)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from ..host.checkpoint_files import Listing
+from ..host.shard_files import DCP_METADATA
 from .folders import Files, missing_files, numbered_folders
 from .records import Checkpoint
 from .step_lines import step_reader as step_reader
@@ -14,6 +15,9 @@ _SHARD = re.compile(r"(\w+)/(model|optim|extra_state)_world_size_([0-9]{1,7})_ra
 # The driver writes this once every rank has saved, and the tracker after it.
 _DATA_ORDER = "data.pt"
 _TRACKER = "latest_checkpointed_iteration.txt"
+# Megatron's folder in verl 0.9, whose list of contents is written last.
+_IN_PARTS = re.compile(r"(\w+)/(model|optimizer|extra)/(dist_ckpt|huggingface)/")
+_CONTENTS = "ckpt_contents.json"
 
 
 def find_checkpoints(listings: Sequence[Listing]) -> list[Checkpoint]:
@@ -37,15 +41,26 @@ def _checkpoint(step: int, folder: str, files: Files, is_tracked: bool) -> Check
         for role, kind in sorted(parts)
         for rank in range(world_size or 0)
     ]
+    if not shards:
+        needed = list(dict.fromkeys(_needed_without_ranks(files)))
     flaw = missing_files(files, [*needed, _DATA_ORDER])
-    if (
-        not flaw
-        and not shards
-        and (not is_tracked or not any(file.startswith("actor/") for file in files))
-    ):
-        # Megatron's layout names no ranks, so verl's own word for it has to do.
+    has_actor = any(file.startswith("actor/") or file.endswith(".distcp") for file in files)
+    if not flaw and not shards and not (is_tracked and has_actor):
+        # Megatron may go on writing after the driver has, and then moves the tracker itself.
         flaw = "verl has not recorded it as saved"
     of_driver = [
         file for file in files if file == _DATA_ORDER or file.startswith("transfer_queue/")
     ]
     return Checkpoint(step, folder, flaw, files.get(_DATA_ORDER, False), world_size, of_driver)
+
+
+def _needed_without_ranks(files: Files) -> Iterator[str]:
+    """In Megatron's and TorchTitan's layouts. The metadata then names the other shards."""
+    for file in sorted(files):
+        if file.endswith(".distcp"):
+            yield f"{file.rpartition('/')[0]}/{DCP_METADATA}"
+        if role := _IN_PARTS.match(file):
+            yield f"{role[1]}/{_CONTENTS}"
+        # Megatron resumes from these.
+        if file.endswith(".safetensors"):
+            yield file
