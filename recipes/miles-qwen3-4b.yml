@@ -3,13 +3,17 @@ name: miles-qwen3-4b
 description: GRPO on DAPO-Math with Miles, Qwen3-4B, evaluated on AIME 2024
 framework: miles
 
+# Later builds for gfx942 take a flash-attn that was compiled for another GPU and another torch.
 image:
-  gfx942: rocm/sgl-dev:miles-rocm700-mi30x
-  gfx950: rocm/sgl-dev:miles-rocm720-mi35x
-# The tags move with Miles' main branch. `source: null` uses the image's own copy instead.
+  gfx942: rocm/sgl-dev:miles-rocm700-mi30x-20260708
+  gfx950: rocm/sgl-dev:miles-rocm720-mi35x-20260803
+# Main on the day of the newer image. The older one's own copy crashes as it converts the weights.
+# With another image, `source: null` uses that image's own copy.
 source:
   repository: https://github.com/radixark/miles.git
-  commit: 31f1ca961a94cb860cec3b2dea34ec332bfa8f76
+  commit: 5400905d59d4c03ed7a8fd559b287e4337ff3897
+# What Miles's own CI adds to the older image.
+pip: [blake3, polars, xxhash, zstandard]
 
 model: Qwen/Qwen3-4B
 data: zhuzilin/dapo-math-17k
@@ -19,23 +23,17 @@ env:
   CUDA_DEVICE_MAX_CONNECTIONS: "1"
   NCCL_NVLS_ENABLE: "0"
 
-# The weights are converted to Megatron's torch_dist format with these, once on each host.
-# Another model needs other values: Qwen3-4B-Instruct-2507 has --rotary-base 5000000.
-model_flags:
-  - --num-layers 36 --hidden-size 2560 --ffn-hidden-size 9728 --vocab-size 151936
-  - --num-attention-heads 32 --group-query-attention --num-query-groups 8 --kv-channels 128
-  - --use-rotary-position-embeddings --rotary-base 1000000
-  - --normalization RMSNorm --norm-epsilon 1e-6 --qk-layernorm
-  - --swiglu --disable-bias-linear
-
-# clusterctl adds the model, the data, the cluster's size and the checkpoint folder.
+# clusterctl adds the model and its architecture, the data, the cluster's size and the checkpoint
+# folder. See docs/slime.md.
 overrides:
   # Rollout
   - --num-rollout 3000 --save-interval 20
   - --rollout-batch-size 32 --n-samples-per-prompt 8 --global-batch-size 256 --balance-data
-  - --apply-chat-template --rollout-shuffle --rm-type deepscaler
+  - --apply-chat-template --rollout-shuffle
   - --rollout-max-response-len 8192 --rollout-temperature 1
   - --colocate --rollout-num-gpus-per-engine 2 --sglang-mem-fraction-static 0.7
+  # Reward: 1 if the last \boxed{} of a response equals the label, whether the model thinks or not
+  - --rm-type math
   # Evaluation
   - --eval-interval 20 --n-samples-per-eval-prompt 16 --eval-max-response-len 16384 --eval-top-p 1
   # GRPO

@@ -3,12 +3,15 @@ name: slime-qwen3-4b
 description: GRPO on DAPO-Math with slime, Qwen3-4B, evaluated on AIME 2024
 framework: slime
 
-# The tag moves. The commit is slime's last with a fix for AMD; the pair is not confirmed to run.
+# The pair of AMD's own tutorial. The image has no dated tag, and its SGLang is too old for slime's
+# commits of 2026.
 image: rlsys/slime:latest
 gpu_targets: [gfx942]
 source:
   repository: https://github.com/THUDM/slime.git
-  commit: eed083a4f0a296e9fe72dc4c63b3f702b31d06c9
+  commit: 0934a0e25d3d72c5f221de6ba45493e6a3002317
+# What that commit needs and the image's Dockerfile does not install.
+pip: [mbridge, pylatexenc, sglang-router>=0.2.3, wandb]
 
 model: Qwen/Qwen3-4B
 data: zhuzilin/dapo-math-17k
@@ -17,23 +20,17 @@ eval_data: zhuzilin/aime-2024
 env:
   CUDA_DEVICE_MAX_CONNECTIONS: "1"
 
-# The weights are converted to Megatron's torch_dist format with these, once on each host.
-# Another model needs other values: Qwen3-4B-Instruct-2507 has --rotary-base 5000000.
-model_flags:
-  - --num-layers 36 --hidden-size 2560 --ffn-hidden-size 9728 --vocab-size 151936
-  - --num-attention-heads 32 --group-query-attention --num-query-groups 8 --kv-channels 128
-  - --use-rotary-position-embeddings --rotary-base 1000000
-  - --normalization RMSNorm --norm-epsilon 1e-6 --qk-layernorm
-  - --swiglu --disable-bias-linear
-
-# clusterctl adds the model, the data, the cluster's size and the checkpoint folder.
+# clusterctl adds the model and its architecture, the data, the cluster's size and the checkpoint
+# folder. See docs/slime.md.
 overrides:
   # Rollout
   - --num-rollout 3000 --save-interval 20
   - --rollout-batch-size 32 --n-samples-per-prompt 8 --global-batch-size 256 --balance-data
-  - --apply-chat-template --rollout-shuffle --rm-type deepscaler
+  - --apply-chat-template --rollout-shuffle
   - --rollout-max-response-len 8192 --rollout-temperature 1
   - --colocate --rollout-num-gpus-per-engine 2 --sglang-mem-fraction-static 0.7
+  # Reward: 1 if the last \boxed{} of a response equals the label, whether the model thinks or not
+  - --rm-type math
   # Evaluation
   - --eval-interval 20 --n-samples-per-eval-prompt 16 --eval-max-response-len 16384 --eval-top-p 1
   # GRPO
@@ -49,5 +46,5 @@ overrides:
   - --use-dynamic-batch-size --max-tokens-per-gpu 9216
   - --attention-backend flash --attention-dropout 0.0 --hidden-dropout 0.0
   - --accumulate-allreduce-grads-in-fp32 --attention-softmax-in-fp32
-  # On AMD: the image has no apex, and slime's own script turns offloading off
+  # On AMD, as in that tutorial
   - --no-gradient-accumulation-fusion --no-offload-train --no-offload-rollout

@@ -65,8 +65,13 @@ class ModelShape:
 
 def shape_of(model: Source) -> ModelShape | None:
     """Opens no connection."""
+    return from_config(config_of(model) or {}) or _from_name(model)
+
+
+def config_of(model: Source) -> Mapping[str, Any] | None:
+    """None unless its config.json is on this machine."""
     file = model.local_path / "config.json" if model.local_path else _cached_config(model)
-    return (file and from_config(_read_config(file))) or _from_name(model)
+    return _read_config(file) if file else None
 
 
 def _cached_config(model: Source) -> Path | None:

@@ -5,7 +5,7 @@ from orchestrator.frameworks.slime.plan import Trainer
 FRAMEWORK = Trainer(
     name="slime",
     megatron="/workspace/Megatron-LM",
-    # The image has no apex, and on ROCm the tool asserts that it builds the model on the CPU.
+    # AMD's instructions give the first. On ROCm, commits of 2026 assert the second.
     converter_flags=("--no-gradient-accumulation-fusion", "--use-cpu-initialization"),
     lists_gpus=True,
 ).framework()

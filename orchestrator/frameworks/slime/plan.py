@@ -1,22 +1,23 @@
 """The job that slime and its fork Miles share: Megatron trains and SGLang rolls out, under Ray."""
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation, python_path
 from orchestrator.frameworks.common.settings import host_paths
-from orchestrator.frameworks.slime import checkpoints
-from orchestrator.models.cluster import digest
+from orchestrator.frameworks.slime import architecture, checkpoints, reward
 from orchestrator.models.framework import Framework, Launch, Request
+from orchestrator.node.prepare.megatron_flags import TENSOR_PARALLEL
 from orchestrator.node.trainers.slime import StepLines, find_checkpoints
 
 Settings = Mapping[str, Sequence[str]]
 _PROMPTS, _SAMPLES, _BATCH = "--rollout-batch-size", "--n-samples-per-prompt", "--global-batch-size"
-_TENSOR, _ENGINE = "--tensor-model-parallel-size", "--rollout-num-gpus-per-engine"
+_TENSOR, _ENGINE = TENSOR_PARALLEL, "--rollout-num-gpus-per-engine"
 _SPLITS = (_TENSOR, "--pipeline-model-parallel-size", "--context-parallel-size")
 _CHECKPOINTS = ("--load", "--save")
 _GPUS_PER_NODE = ("--actor-num-gpus-per-node", "--num-gpus-per-node")
@@ -35,14 +36,6 @@ _UNRESUMABLE = {
     "--advantage-estimator": ["ppo"],
     "--disable-rollout-global-dataset": [],
     "--finetune": [],
-}
-_CONFIG_KEYS = {
-    "--num-layers": "num_hidden_layers",
-    "--hidden-size": "hidden_size",
-    "--ffn-hidden-size": "intermediate_size",
-    "--num-attention-heads": "num_attention_heads",
-    "--num-query-groups": "num_key_value_heads",
-    "--rotary-base": "rope_theta",
 }
 # bfloat16 weights, and the optimizer's float32 copy and two moments.
 _BYTES_A_PARAMETER = 14
@@ -80,7 +73,8 @@ class Trainer:
             [*f.flag_problems(given, self.name), *f.placement_problems(given, _OURS)]
         )
         BadInput.raise_any(_value_problems(f.merge(given), request))
-        fitted = _fit(f.merge(given), own, request.total_gpus)
+        groups = architecture.query_groups(request, f.merge(given))
+        fitted = _fit(f.merge(given), own, request.total_gpus, groups)
         settings = f.merge(given, fitted)
         BadInput.raise_any(_size_problems(settings, request.total_gpus))
 
@@ -88,11 +82,13 @@ class Trainer:
         home = prepare.source() or self.in_image
         if home is None:
             raise BadInput(f"the image has no {self.name}", "give the recipe a `source`")
+        settings, saving_notes, unsaved = checkpoints.saving_the_end(home, settings, own)
         folders = python_path(
             request, home, self.megatron, request.files.location if request.files else None
         )
         model = prepare.model()
-        prompts = prepare.data(request.data, "prompt-label", ".jsonl", f.number(settings, _PROMPTS))
+        rows = reward.row_format(settings)
+        prompts = prepare.data(request.data, rows, ".jsonl", f.number(settings, _PROMPTS))
         placed = {
             "--hf-checkpoint": [model],
             **{name: [request.checkpoint_dir] for name in _CHECKPOINTS},
@@ -102,48 +98,30 @@ class Trainer:
         }
         if request.eval_data and "--eval-prompt-data" not in settings:
             name = "aime" if "aime" in request.eval_data.location.lower() else "own"
-            placed["--eval-prompt-data"] = [
-                name,
-                prepare.data(request.eval_data, "prompt-label", ".jsonl"),
-            ]
-        prepare.command += [
-            f"--expect={name}:{key}:{settings[name][0]}"
-            for name, key in _CONFIG_KEYS.items()
-            if name in settings
-        ]
+            placed["--eval-prompt-data"] = [name, prepare.data(request.eval_data, rows, ".jsonl")]
+        converter = architecture.converter(request, home, given, self.converter_flags)
+        conversion = []
         if "--ref-load" not in settings:
-            shape = f.to_words(
-                {name: settings[name] for name in f.merge(of_model) if name in settings}
-            )
-            tool = [
-                "python3",
-                f"{home}/tools/convert_hf_to_torch_dist.py",
-                *shape,
-                *self.converter_flags,
-            ]
-            assert request.model
-            converted = f"{request.cache_dir}/converted/{digest([request.model.version, tool])}"
-            prepare.command += [f"--python-path={folder}" for folder in folders]
-            prepare.command += [
-                f"--convert-into={converted}",
-                "--",
-                *tool,
-                "--hf-checkpoint",
-                model,
-                "--save",
-            ]
+            converted = architecture.converted_folder(request, converter)
             placed["--ref-load"] = [converted]
+            conversion = [f"--convert-into={converted}", "--", *converter.argv]
+            conversion += ["--hf-checkpoint", model, "--save"]
+        words = f.to_words(settings | placed, request)
+        trainer = replace(converter, script=f"{home}/train.py", words=words)
+        prepare.command += [f"--python-path={folder}" for folder in folders]
+        prepare.command += [f"--trainer={shlex.join(trainer.argv)}", *conversion]
 
+        sizes = " ".join(f.to_words(f.merge(fitted)))
+        notes = [f"sized for {request.total_gpus} GPUs: {sizes}"] if fitted else []
         parameters = count_parameters(request.model)
         gpus = ",".join(map(str, range(request.gpus_per_node)))
         return Launch(
             prepare=prepare.command,
-            command=["python3", f"{home}/train.py", *f.to_words(settings | placed, request)],
+            command=trainer.argv,
             env={"HIP_VISIBLE_DEVICES": gpus} if self.lists_gpus else {},
             python_path=folders,
-            notes=[f"sized for {request.total_gpus} GPUs: {' '.join(f.to_words(f.merge(fitted)))}"]
-            if fitted
-            else [],
+            notes=[*notes, *saving_notes, *architecture.checked(request, trainer)],
+            warnings=[*reward.warnings(settings), *unsaved],
             save_every=f.number(settings, "--save-interval", 0) or None,
             validate_every=f.number(settings, "--eval-interval", 0) or None,
             checkpoint_bytes=parameters and parameters * _BYTES_A_PARAMETER,
@@ -151,6 +129,7 @@ class Trainer:
             needs_shared_disk=True,
             outputs_dir=request.outputs_dir,
             host_paths=host_paths(settings, request),
+            row_format=rows,
         )
 
 
@@ -163,6 +142,7 @@ def _value_problems(settings: Settings, request: Request) -> Iterator[Problem]:
                 "leave it out, or use `framework: command`",
             )
     yield from f.count_problems(settings, (_PROMPTS, _SAMPLES, _BATCH, _ENGINE, *_SPLITS))
+    yield from reward.problems(settings)
     if "--colocate" not in settings:
         yield Problem(
             "the job gives every GPU to the trainer, so the rollout must share them",
@@ -184,9 +164,12 @@ def _model_shards(settings: Settings) -> int:
     return math.prod(f.number(settings, name) for name in _SPLITS)
 
 
-def _fit(settings: Settings, own: f.Flags, gpus: int) -> f.Flags:
-    """Changes the recipe's sizes to ones that these GPUs divide, and never the user's."""
-    sizes = {n: math.gcd(f.number(settings, n), gpus) for n in (_TENSOR, _ENGINE) if n not in own}
+def _fit(settings: Settings, own: f.Flags, gpus: int, query_groups: int) -> f.Flags:
+    """Changes the recipe's sizes to ones that divide these GPUs and heads, and never the user's."""
+    splits = (name for name in (_TENSOR, _ENGINE) if name not in own)
+    sizes = {name: math.gcd(f.number(settings, name), gpus) for name in splits}
+    if _TENSOR in sizes:
+        sizes[_TENSOR] = math.gcd(sizes[_TENSOR], query_groups)
     shards = _model_shards({**settings, **{name: [str(size)] for name, size in sizes.items()}})
     replicas, samples = max(gpus // shards, 1), f.number(settings, _SAMPLES)
     prompts, batch = f.number(settings, _PROMPTS), f.number(settings, _BATCH)
@@ -217,12 +200,4 @@ def _size_problems(settings: Settings, gpus: int) -> Iterator[Problem]:
     elif samples % batch:
         yield Problem(
             f"a rollout's {samples} samples are not whole batches of {batch}", f"{_BATCH} {samples}"
-        )
-    groups = f.number(
-        settings, "--num-query-groups", f.number(settings, "--num-attention-heads", 0)
-    )
-    if groups % f.number(settings, _TENSOR):
-        yield Problem(
-            f"the model's {groups} query groups cannot be split {f.number(settings, _TENSOR)} ways",
-            f"{_TENSOR} 2",
         )

@@ -7,8 +7,10 @@ import functools
 import itertools
 import json
 import os
+import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Sequence
 
@@ -17,6 +19,8 @@ from ..git import check_out
 from ..ray.on_each_node import ready_every_node
 from . import cache, hub, toy
 from .formats import Conversion
+from .megatron import Command, read_config
+from .megatron_trial import try_trainer
 
 
 def _model(kind: str, location: str, folder: Path) -> None:
@@ -26,7 +30,20 @@ def _model(kind: str, location: str, folder: Path) -> None:
         cache.make_once(folder, lambda draft: hub.download_model(location, folder=draft))
 
 
+def _try(trainer: Command, options: argparse.Namespace) -> None:
+    """Finds in seconds what would otherwise fail after the downloads and the conversion."""
+    tools = [Command.parse(options.converter).script] if options.convert_into else []
+    try_trainer(trainer, tools, options.python_path)
+    kind, location, folder = options.model
+    with tempfile.TemporaryDirectory() as scratch:
+        if kind == "hub" and not Path(folder).is_dir():
+            folder = scratch
+            hub.download_config(location, Path(scratch))
+        trainer.added_words(read_config(Path(folder)))
+
+
 def _require_architecture(folder: Path, claims: list[list[str]]) -> None:
+    """For the stored commands of runs that an earlier release started."""
     config = json.loads((folder / "config.json").read_text())
     config = {**config, **config.get("text_config", {})}
     config = {**config.get("rope_parameters", {}), **config}
@@ -67,6 +84,8 @@ def prepare_node(options: argparse.Namespace) -> None:
     if options.source:
         repository, commit, folder = options.source
         cache.make_once(Path(folder), lambda draft: check_out(repository, commit, draft))
+    if options.trainer:
+        _try(Command.parse(options.trainer), options)
     for index, (row_format, kind, location, file) in enumerate(options.data):
         convert = Conversion(row_format, options.columns, is_for_eval=index > 0)
         _data(convert, kind, location, Path(file), options.max_rows)
@@ -91,6 +110,7 @@ def main() -> None:
     parser.add_argument("--columns", type=json.loads)
     parser.add_argument("--most-rows", dest="max_rows", type=int)
     parser.add_argument("--python-path", action="append", default=[])
+    parser.add_argument("--trainer", type=shlex.split, help="slime's or Miles's command, to try")
     parser.add_argument("--convert-into", type=Path)
     parser.add_argument("converter", nargs="*", help="gets the folder to fill as its last word")
     options = parser.parse_args()
