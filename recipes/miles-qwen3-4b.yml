@@ -7,7 +7,7 @@ framework: miles
 image:
   gfx942: rocm/sgl-dev:miles-rocm700-mi30x-20260708
   gfx950: rocm/sgl-dev:miles-rocm720-mi35x-20260803
-# Main on the day of the newer image. The older one's own copy crashes as it converts the weights.
+# Main on the day of the newer image. The older one's own copy lacks a fix for the conversion.
 # With another image, `source: null` uses that image's own copy.
 source:
   repository: https://github.com/radixark/miles.git
