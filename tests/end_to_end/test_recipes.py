@@ -6,10 +6,12 @@ import re
 import signal
 
 import pytest
+import yaml
 
-from orchestrator.models.recipe import load_recipe
+from orchestrator.models.recipe import load_recipe, recipe_files
 from tests.end_to_end.conftest import open_lab
 from tests.frameworks import helpers
+from tests.frameworks.megatron_models import CONFIGS
 from tests.frameworks.tiny_models import served_loss
 from tests.lab.cluster import machines, wait_for
 from tests.lab.sysfs import Machine
@@ -152,14 +154,14 @@ def test_a_command_of_ones_own_also_runs_with_plain_dstack(lab):
 
 @pytest.mark.parametrize("trainer", ["slime", pytest.param("miles", marks=pytest.mark.thorough)])
 def test_slime_and_miles_resume_from_the_last_finished_checkpoint(lab, trainer):
-    recipe = {
-        "extends": f"{trainer}-qwen3-4b",
-        "model": "no-model",
-        "data": "rows.jsonl",
-        "eval_data": "rows.jsonl",
-    }
+    (model := lab.work / "config-only").mkdir(exist_ok=True)
+    (model / "config.json").write_text(json.dumps(CONFIGS["qwen3-8B"]))
+    recipe = yaml.safe_load(recipe_files()[f"{trainer}-qwen3-4b"].read_text())
+    # The hosts reach no package index, and the stand-in needs no package.
+    recipe |= {"pip": [], "model": model.name, "data": "rows.jsonl", "eval_data": "rows.jsonl"}
     # With the same image and variables, the second trainer spares the test a new cluster.
-    recipe |= {"image": "lab/rl:1", "env": {"HIP_VISIBLE_DEVICES": "0", "NCCL_NVLS_ENABLE": "0"}}
+    recipe["env"] |= {"HIP_VISIBLE_DEVICES": "0", "NCCL_NVLS_ENABLE": "0"}
+    recipe |= {"image": "lab/rl:1", "gpu_targets": []}
     (lab.work / f"{trainer}.yml").write_text(json.dumps(recipe))
     conversions = [lab.host_folder(name) / "log/conversions" for name in lab.machines]
     for file in conversions:

@@ -1,7 +1,10 @@
 """The LoRA script, its resumes and its exports, on a tiny Qwen3.5."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,12 +13,14 @@ import pyarrow.parquet
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import clusterctl
 from orchestrator.frameworks import framework
 from orchestrator.models.framework import Launch
 from orchestrator.node.in_image import convert
 from tests.frameworks.forked import Forks
 from tests.frameworks.helpers import steps
 from tests.frameworks.tiny_models import qwen3_5, served_loss
+from tests.released.on_the_lab import unpack_release
 
 pytestmark = pytest.mark.slow
 ROW = {"messages": [{"role": "user", "content": "2+2"}, {"role": "assistant", "content": "four"}]}
@@ -112,6 +117,28 @@ def test_an_adapter_that_lacks_a_weight_is_neither_resumed_nor_exported(
     save_file(dict(list(load_file(damaged / WEIGHTS).items())[1:]), damaged / WEIGHTS)
     assert "lacks 1 weights" in train(forks, "damaged", f"--resume-from={damaged}", expect=1)
     assert "1 weights are missing from the adapter" in export(forks, damaged, tmp_path / "export")
+
+
+@pytest.mark.thorough
+def test_a_run_of_the_release_is_exported_and_trained_further(forks, tmp_path):
+    release = os.environ | unpack_release(tmp_path / "release")
+    inputs = [f"--model={forks.folder}/base", f"--data={forks.folder}/rows.jsonl"]
+    words = ["submit", "lora-qwen35-mi100", "--local", "--name=old", *inputs]
+    flags = ["--max-steps=3", "--learning-rate=1e-2"]
+    command = [sys.executable, "-m", "orchestrator", *words, "--", *flags]
+    subprocess.run(command, env=release, check=True)
+    run = clusterctl.get("old")
+    base = forks.call(served_loss, "base", TEXT)
+    stored = f"{run.status().checkpoint_dir}/checkpoint-3/{WEIGHTS}"
+    assert all(key.startswith("base_model.model.model.layers.") for key in load_file(stored))
+    adapter, whole = run.export("adapter").path, run.export("whole", merge=True).path
+
+    run.resume(steps=4)
+    assert run.wait().state == "succeeded"
+    losses = {each.step: each.metrics["loss"] for each in run.metrics(["loss"])}
+    assert losses[4] < losses[1] - 0.5
+    served = [forks.call(served_loss, "base", TEXT, adapter), forks.call(served_loss, whole, TEXT)]
+    assert served == pytest.approx([base * losses[4] / losses[1]] * 2, abs=1e-3)
 
 
 def texts_of(file):

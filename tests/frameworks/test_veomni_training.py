@@ -9,7 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from safetensors import safe_open
 
+import clusterctl
 from orchestrator.clients.processes import free_port
 from orchestrator.frameworks import framework
 from orchestrator.frameworks.common.flags import with_flag
@@ -92,7 +94,7 @@ def checkpoint_of(launch, step):
 @pytest.mark.parametrize(
     ("ranks", "seed", "words"),
     [
-        (1, 0, ""),
+        pytest.param(1, 0, "", marks=pytest.mark.thorough),
         (2, 1, "--train.global_batch_size 4 --train.bsz_warmup_ratio 0.5"),
         pytest.param(1, 2, "--train.dyn_bsz_count_mode effective", marks=pytest.mark.thorough),
         pytest.param(3, 3, "--train.global_batch_size 3", marks=pytest.mark.thorough),
@@ -120,7 +122,7 @@ def test_an_epoch_ends_with_the_step_that_trains_the_last_row(forks, ranks, seed
     ("words", "total"),
     [
         ("--data.train_size 1000", 2),
-        ("--train.max_steps 3", 3),
+        pytest.param("--train.max_steps 3", 3, marks=pytest.mark.thorough),
         pytest.param(
             "--train.dyn_bsz false --train.global_batch_size 16", 3, marks=pytest.mark.thorough
         ),
@@ -163,3 +165,44 @@ def test_the_installed_package_trains_resumes_and_exports_on_one_rank(forks, tmp
     before, after = (forks.call(served_loss, str(each), text) for each in ("base", work / "model"))
     assert after < before - 1
     assert json.loads((work / "model/config.json").read_text())["dtype"] == "bfloat16"
+
+
+def merge_in_pieces(output):
+    """Of a checkpoint with an optimizer, and with a base model's folder for the assets."""
+    import torch
+
+    from orchestrator.node.in_image import merge_dcp
+
+    weights = {
+        "a": torch.ones(6),
+        "b": torch.ones(2),
+        "c": torch.ones(2),
+        "ids": torch.tensor([999]),
+    }
+    merge_dcp.dcp.save({"model": weights, "optimizer": weights}, checkpoint_id="pieces")
+    merge_dcp._MAX_WEIGHTS = 5
+    merge_dcp.merge(Path("pieces"), Path("base"), Path(output))
+
+
+def test_a_large_model_is_exported_in_several_files_and_without_the_base_models(forks, tmp_path):
+    forks.call(merge_in_pieces, str(merged := tmp_path / "merged"))
+    index = json.loads((merged / "model.safetensors.index.json").read_text())["weight_map"]
+    found = {}
+    for file in merged.glob("*.safetensors"):
+        with safe_open(file, "numpy") as held:
+            names = held.keys()
+            found |= {name: (file.name, held.get_slice(name).get_dtype()) for name in names}
+    assert found == {
+        name: (file, "I64" if name == "ids" else "BF16") for name, file in index.items()
+    }
+    assert (sorted(index), len(set(index.values()))) == (["a", "b", "c", "ids"], 2)
+
+
+@pytest.mark.thorough
+def test_local_needs_no_download_and_gives_a_model():
+    run = clusterctl.submit("veomni-qwen3-sft", local=True)
+    status = run.wait()
+    assert (status.state, status.checkpoint_step) == ("succeeded", status.total_steps)
+    first, *_, last = (each.metrics["loss"] for each in run.metrics(["loss"]))
+    assert last < first / 2
+    assert run.export("model").step == status.total_steps
