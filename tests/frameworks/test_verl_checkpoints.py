@@ -1,10 +1,17 @@
 """The checkpoints of verl's other engines, laid out as its checkpoint managers write them."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import clusterctl
 from orchestrator.frameworks import framework
 from orchestrator.node.host.checkpoint_files import Listing
+from tests.frameworks import tiny_models
+from tests.frameworks.test_verl import needs_verl
 from tests.frameworks.test_verl_scripts import ACTOR, plan, said
 
 DCP = ("__0_0.distcp", "__1_0.distcp", ".metadata", "common.pt", "metadata.json")
@@ -63,14 +70,8 @@ def test_megatrons_adapter_is_exported_with_its_base():
     assert found.is_adapter and found.base_folder.endswith("/a/Qwen--Qwen2.5-7B-Instruct")
 
 
-@pytest.mark.parametrize(
-    ("words", "files"),
-    [
-        ("model_engine=veomni", VEOMNI),
-        (f"model_engine=megatron {ACTOR}.megatron.use_dist_checkpointing=True", FLAT[:5]),
-    ],
-)
-def test_shards_that_cannot_be_merged_are_warned_of_before_training(words, files):
+def test_megatrons_shards_are_warned_of_before_training():
+    words, files = f"model_engine=megatron {ACTOR}.megatron.use_dist_checkpointing=True", FLAT[:5]
     fix = f"{ACTOR}.checkpoint.save_contents=[model,optimizer,extra,hf_model]"
     assert fix in said(plan(words))
     with pytest.raises(clusterctl.BadInput):
@@ -78,3 +79,54 @@ def test_shards_that_cannot_be_merged_are_warned_of_before_training(words, files
     assert "cannot merge" not in said(plan(f"{words} {fix}"))
     saved = [*files, *(f"actor/huggingface/{name}" for name in MODEL)]
     assert len(merger(f"{words} {fix}", saved).files) == len(MODEL)
+
+
+def test_so_are_veomnis_split_experts():
+    words = f"model_engine=veomni {ACTOR}.veomni.expert_parallel_size=2"
+    assert "can make a model of" in said(plan(words))
+    with pytest.raises(clusterctl.BadInput, match="can make a model of"):
+        merger(words, VEOMNI)
+
+
+def save_shards(model, actor, sizes):
+    """As FSDP2 does on VeOmni's mesh. This process plays each rank in turn."""
+    import torch
+    from torch import distributed
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+    from transformers import AutoModelForCausalLM
+
+    for rank in range(4):
+        distributed.init_process_group("fake", rank=rank, world_size=4, store=FakeStore())
+        try:
+            mesh = init_device_mesh("cpu", tuple(sizes.values()), mesh_dim_names=tuple(sizes))
+            sharded = fully_shard(AutoModelForCausalLM.from_pretrained(model), mesh=mesh)
+            torch.save(sharded.state_dict(), actor / f"model_world_size_4_rank_{rank}.pt")
+        finally:
+            distributed.destroy_process_group()
+    (actor / "fsdp_config.json").write_text(json.dumps({"FSDP_version": 2, "world_size": 4}))
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+@needs_verl
+@pytest.mark.parametrize("sizes", [{"dp_shard": 4}, {"dp_replicate": 2, "dp_shard_sp": 2}])
+def test_veomnis_shards_merge_to_the_model(sizes):
+    from safetensors.torch import load_file
+
+    actor = Path("run/s/actor")
+    tiny_models.qwen3(actor / "huggingface")
+    save_shards(actor / "huggingface", actor, sizes)
+    weights = (actor / "huggingface/model.safetensors").rename("weights.safetensors")
+
+    def merge(engine):
+        command = merger(f"model_engine={engine}", VEOMNI).command
+        return subprocess.run([sys.executable, *command[1:]], capture_output=True, text=True)
+
+    assert "Unsupported mesh_dim_names" in merge("dp").stderr
+    done = merge("veomni")
+    assert done.returncode == 0, done.stderr
+    found = load_file("merged/model.safetensors")
+    for name, wanted in load_file(weights).items():
+        assert found[name].equal(wanted.bfloat16()), name

@@ -67,7 +67,7 @@ def test_a_version_that_is_not_listed_takes_the_keys_of_any(cli):
 
 
 def test_a_key_that_the_image_lacks_is_refused(cli):
-    result = cli("submit", "ppo-gsm8k", "trainer.use_legacy_worker_impl=auto", "--dry-run")
+    result = cli("submit", "ppo-gsm8k", "trainer.use_legacy_worker_impl=enable", "--dry-run")
     assert result.status == 2
     assert "a key of verl 0.7, and this job runs verl 0.8.0.dev" in result.err
 

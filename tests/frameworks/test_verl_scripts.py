@@ -141,6 +141,7 @@ def test_gpus_that_split_a_row_count_once_and_share_its_tokens(split):
     assert "by 8 data-parallel ranks" in why and "can have 2048 tokens" in why
 
 
+@pytest.mark.slow
 @given(RECIPES, st.sampled_from([1, 2, 4, 8, 24]), st.integers(1, 40), st.integers(0, 2))
 def test_the_recipes_sizes_give_way_to_any_batch_that_the_gpus_can_share(name, ranks, rows, split):
     usual, gpus = recipe_settings(name), ranks * 2**split
@@ -177,6 +178,7 @@ def test_a_smaller_batch_takes_the_recipes_mini_batch_with_it():
         (f"~{ACTOR}.use_kl_loss", {}, f"{ACTOR}.use_kl_loss"),
         ("~data.filter_overlong_prompts", {}, "data.filter_overlong_prompts"),
         (f"model_engine=megatron ~{OFFLOAD}", {}, OFFLOAD),
+        ("trainer.use_legacy_worker_impl=disable", {}, "trainer.use_legacy_worker_impl"),
         ("trainer.device=npu", {}, "trainer.device"),
         ("trainer.del_local_ckpt_after_load=True", {}, "trainer.del_local_ckpt_after_load"),
         ("trainer.logger=tensorboard", {"trainer.logger": ["console", "tensorboard"]}, None),
@@ -246,7 +248,7 @@ def test_a_scripts_size_folder_and_pruning_are_taken_unless_a_flag_says_otherwis
         assert planned.spec.checkpoint_dir == sent(planned)["trainer.default_local_dir"] == folder
         assert planned.submission.policy.keep_checkpoints == kept
         assert "trainer.max_actor_ckpt_to_keep" not in sent(planned)
-        assert all(each in said(planned) for each in (f"{nodes} x 8 GPUs", folder, "pruning"))
+        assert all(each in said(planned) for each in (f"{nodes} x 8 GPUs", folder, "keep=5"))
     assert "=ckpts is left out" in said(plan("trainer.default_local_dir=ckpts"))
     with pytest.raises(clusterctl.BadInput, match=r"trainer\.nnodes asks for 5 hosts"):
         planner(plans.submission("grpo-gsm8k", ["trainer.nnodes=5"], {}), is_dry_run=False)

@@ -17,6 +17,7 @@ from orchestrator.frameworks.verl.overrides import (
 )
 from orchestrator.models.framework import Request
 
+_WORKERS = "trainer.use_legacy_worker_impl"
 # Supervision needs these whatever the configuration.
 FOR_SUPERVISION = (pasted.LOGGER, "trainer.save_freq")
 
@@ -40,6 +41,17 @@ class Layers:
             self.recipe = [each for each in self.recipe if each not in dropped]
             keys = " ".join(dict.fromkeys(each.key for each in dropped))
             self.notes.append(f"the recipe's settings for FSDP are left out: {keys}")
+
+    def drop_worker_switch(self, schema: Schema) -> None:
+        """After 0.7, verl has only the workers that this key could ask for."""
+        spent = [
+            each
+            for each in self.own
+            if (each.prefix, each.key) == ("", _WORKERS) and each.value in ("auto", "disable")
+        ]
+        if spent and schema.release and not schema.may_have(_WORKERS):
+            self.own = [each for each in self.own if each not in spent]
+            self.notes.append(f"{_WORKERS} is left out, since verl {schema.release} has one kind")
 
     def apply_removals(self, schema: Schema, of_recipe: Sequence[Override]) -> None:
         """`~KEY` takes back a setting of the recipe, and any other key is for Hydra to delete."""
@@ -142,5 +154,6 @@ def layers_of(request: Request, config: Config, schema: Schema, last: Sequence[s
         ]
     else:
         layers.drop_other_engines(schema)
+    layers.drop_worker_switch(schema)
     layers.apply_removals(schema, recipe)
     return layers

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.verl.configs import overrides_in
@@ -9,6 +10,7 @@ from orchestrator.frameworks.verl.engines import MEGATRON, VEOMNI, Settings, eng
 from orchestrator.frameworks.verl.models import ACTOR_MODEL
 from orchestrator.frameworks.verl.overrides import values_by_key
 from orchestrator.models.framework import Launch, Merger
+from orchestrator.node import in_image
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
 _MODEL = "actor_rollout_ref.model"
@@ -16,21 +18,31 @@ _DEFAULT_LORA_ALPHA = 16
 _ACTOR = "actor_rollout_ref.actor"
 _CONTENTS = f"{_ACTOR}.checkpoint.save_contents"
 _WITH_MODEL = f"'{_CONTENTS}=[model,optimizer,extra,hf_model]'"
+# Passed as text, since the container of an export has none of `node/` as files.
+_FOR_VEOMNI = Path(in_image.__file__).with_name("merge_verl_veomni.py")
+_EXPERT_PARALLEL = f"{_ACTOR}.veomni.expert_parallel_size"
+_SPLIT_EXPERTS = f"with {_EXPERT_PARALLEL} above 1, verl saves the experts in a form that "
+_SPLIT_EXPERTS += "neither its merger nor clusterctl export can make a model of"
+
+
+def _splits_experts(settings: Settings) -> bool:
+    """Each rank's share of them is saved as if it were the whole, also with hf_model."""
+    return engine_of(settings) == VEOMNI and settings.get(_EXPERT_PARALLEL, 1) != 1
 
 
 def warnings(settings: Settings) -> Iterator[str]:
-    engine = engine_of(settings)
+    if _splits_experts(settings):
+        yield _SPLIT_EXPERTS
     # Otherwise Megatron saves its weights through a bridge, as a Hugging Face folder.
-    is_sharded = settings.get(f"{_ACTOR}.megatron.use_dist_checkpointing") or not settings.get(
-        f"{_ACTOR}.megatron.use_mbridge", True
-    )
+    has_bridge = settings.get(f"{_ACTOR}.megatron.use_mbridge", True)
+    is_sharded = settings.get(f"{_ACTOR}.megatron.use_dist_checkpointing") or not has_bridge
     has_model = "hf_model" in str(settings.get(_CONTENTS))
-    if (engine == VEOMNI or (engine == MEGATRON and is_sharded)) and not has_model:
+    if engine_of(settings) == MEGATRON and is_sharded and not has_model:
         yield f"clusterctl export cannot merge this job's shards; for a model, add {_WITH_MODEL}"
 
 
 def _saved_whole(settings: Settings, actor: str, own: list[str], trusts: bool) -> Merger:
-    """verl's merger needs GPUs for Megatron's shards, and refuses VeOmni's device mesh."""
+    """verl's merger needs GPUs for Megatron's shards."""
     # verl 0.9 has Megatron's weights one folder deeper.
     folders = (f"{actor}/huggingface/", f"{actor}/model/huggingface/")
     whole = [name for name in own if name.startswith(folders)]
@@ -49,8 +61,12 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
     trusts = bool(settings.get(f"{_MODEL}.trust_remote_code"))
     actor = f"{checkpoint}/actor"
     own = [name for name in files if name.startswith(f"{actor}/")]
-    if f"{actor}/fsdp_config.json" not in own or engine_of(settings) == VEOMNI:
+    if f"{actor}/fsdp_config.json" not in own:
         return _saved_whole(settings, actor, own, trusts)
+    if _splits_experts(settings):
+        raise BadInput(_SPLIT_EXPERTS, "clusterctl download RUN --checkpoint fetches the shards")
+    is_veomni = engine_of(settings) == VEOMNI
+    program = ["-c", _FOR_VEOMNI.read_text()] if is_veomni else ["-m", "verl.model_merger"]
     # The merger writes 0, which turns the adapter off, unless the checkpoint has noted the value.
     alpha = {"lora_alpha": settings.get(f"{_MODEL}.lora_alpha", _DEFAULT_LORA_ALPHA)}
     has_own_adapter = bool(settings.get(f"{_MODEL}.lora_adapter_path"))
@@ -58,7 +74,7 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
     return Merger(
         files=[name for name in own if not re.search(r"/(optim|extra_state)_world_size_", name)],
         command=[
-            *("python3", "-m", "verl.model_merger", "merge", "--backend", "fsdp"),
+            *("python3", *program, "merge", "--backend", "fsdp"),
             *("--local_dir", f"{INPUT}/{actor}", "--target_dir", MERGED),
             *(["--trust-remote-code"] if trusts else []),
         ],

@@ -109,9 +109,10 @@ def notes(given: Settings, request: Request, pool: pools.Pool) -> Iterator[str]:
             "and continues no checkpoint that is there already"
         )
     if (kept := _kept(given)) is not None:
+        pruning = words_of({key: given[key] for key in (*_KEEPS, _KEEPS_ONE) if key in given})
         yield (
-            f"verl's pruning becomes --keep-checkpoints {kept}, unless you give that; "
-            "verl would prune on one host only, and could remove the last checkpoint"
+            f"{pruning} becomes --keep-checkpoints {kept}, unless you give that; "
+            "verl's own pruning sees one host only, and could remove the last checkpoint"
         )
     if given.get(_DELETES):
         yield f"{_DELETES} is left out, since it would delete a checkpoint at each resume"
