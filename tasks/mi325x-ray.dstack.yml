@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 2a3e98e19a823a6d
-# clusterctl-seal v1 baa4626c232b4bb9
+  clusterctl_fit: 966a29d40dd8203a
+# clusterctl-seal v1 89e7b0b45da60309

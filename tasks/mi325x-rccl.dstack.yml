@@ -36,5 +36,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 817282b89f95447a
-# clusterctl-seal v1 0dbe57073cfc1d87
+  clusterctl_fit: e517de2b7e1d8ff0
+# clusterctl-seal v1 0c8b45f49a1159e6

@@ -11,7 +11,7 @@ from orchestrator.frameworks import framework
 from orchestrator.models.run import QueuePlace, RunRecord
 from orchestrator.models.run_status import now
 from orchestrator.runs import queue, supervisor_process
-from orchestrator.runs.progress import LogReader, Progress
+from orchestrator.runs.progress import LogReader, Notes, Progress
 from orchestrator.store.runs import RunStore
 from orchestrator.util.polling import Wait
 
@@ -34,6 +34,7 @@ class Follower:
         self._messages = LogReader(run.messages_file, said)
         self._log = LogReader(run.log_file)
         self._progress: Progress | None = None
+        self._notes: Notes | None = None
         self._place: QueuePlace | None = None
         self._next_look = 0.0
 
@@ -94,6 +95,7 @@ class Follower:
         progress = self._progress = self._progress or Progress(
             framework(record.spec.framework), record.spec.launch.total_steps
         )
+        notes = self._notes = self._notes or Notes(framework(record.spec.framework))
         for line in self._log.new_lines(to_the_end=record.is_over) if self._shows_log else ():
             if self._show_line:
                 self._show_line(line)
@@ -101,6 +103,8 @@ class Follower:
                 log.info("%s", line)
             elif (step := progress.read(line)) and not step.partial:
                 log.info("%s", progress.describe(step))
+            elif note := notes(line):
+                log.info("note: %s", note)
         for line in self._messages.new_lines():
             try:
                 message = json.loads(line)

@@ -231,3 +231,5 @@ class Framework:
     asked: Callable[[Recipe, Sequence[str]], Asked] | None = None
     # Given another run's command and its own: what that needs more to start from its checkpoint.
     branch_words: Callable[[Sequence[str], Sequence[str]], list[str]] | None = None
+    # As `step_reader`, for what the user should be told of a line.
+    note_reader: Callable[[], Callable[[str], str | None]] | None = None

@@ -13,6 +13,7 @@ FORBIDDEN_VARIABLES = ("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 STATE = Path("/run/clusterctl")  # the shell scripts know this path too
 # In the log of a command on each node, starts each line from a node other than the first.
 OTHER_NODE_PREFIX = "(node"
+MESSAGE_PREFIX = "clusterctl: "
 PACKAGE_PARENT = Path(__file__).resolve().parent.parent
 
 
@@ -23,7 +24,7 @@ def make_state_folder() -> None:
 
 
 def say(message: str) -> None:
-    print(f"clusterctl: {message}", flush=True)
+    print(MESSAGE_PREFIX + message, flush=True)
 
 
 def stop(message: str) -> SystemExit:

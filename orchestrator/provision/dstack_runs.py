@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from orchestrator.errors import Failed, Unreachable
 from orchestrator.models.cluster import CONFIG_HASH_TAG, ClusterSpec, Host
 from orchestrator.models.slot import Slot
+from orchestrator.node.container import MESSAGE_PREFIX
 from orchestrator.node.startup import MISSING_GPUS_MESSAGE
 from orchestrator.provision import containers, gateways, registration
 from orchestrator.provision.images import ReadyImage
@@ -27,7 +28,6 @@ _UNREACHABLE_SECONDS = 120
 START_SECONDS = 1800
 _CONTAINER_LOOK_SECONDS = 10
 _RESTARTS = 2
-_NODE_MESSAGE = "clusterctl: "
 _Result = TypeVar("_Result")
 
 
@@ -179,8 +179,8 @@ def _unreachable_hosts(dstack: "Dstack", state: "TaskState") -> list[str]:
 
 def last_node_message(text: str) -> str | None:
     """What a script in `node/` last said that it was doing."""
-    messages = [line for line in text.splitlines() if line.startswith(_NODE_MESSAGE)]
-    return messages[-1].removeprefix(_NODE_MESSAGE) if messages else None
+    messages = [line for line in text.splitlines() if line.startswith(MESSAGE_PREFIX)]
+    return messages[-1].removeprefix(MESSAGE_PREFIX) if messages else None
 
 
 def host_of_job(hosts: Sequence[Host], job: "NodeState") -> Host | None:

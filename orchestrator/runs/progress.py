@@ -10,6 +10,7 @@ from typing import TypeGuard
 
 from orchestrator.models.framework import Framework, Step
 from orchestrator.models.run import RunProgress
+from orchestrator.node.container import MESSAGE_PREFIX
 from orchestrator.util.durations import format_duration
 from orchestrator.util.text import strip_colours
 
@@ -40,6 +41,18 @@ def pieces_of_log(path: Path, offset: int = 0) -> Iterator[str]:
         file.seek(offset)
         while data := file.read(_MAX_LINE_BYTES) + file.readline(_MAX_LINE_BYTES):
             yield strip_colours(data.decode(errors="replace"))
+
+
+class Notes:
+    """The lines of a trainer's log, other than steps, that whoever follows the run should see."""
+
+    def __init__(self, framework: Framework) -> None:
+        self._read = framework.note_reader() if framework.note_reader else None
+
+    def __call__(self, line: str) -> str | None:
+        if line.startswith(MESSAGE_PREFIX):
+            return line.removeprefix(MESSAGE_PREFIX)
+        return self._read(line) if self._read else None
 
 
 def _is_number(value: float | None) -> TypeGuard[float]:

@@ -1,6 +1,7 @@
 """verl's PPO and GRPO trainer, as a Ray job."""
 
 from orchestrator.frameworks.verl import checkpoints, merger, pasted, plan
+from orchestrator.frameworks.verl.dropped_rows import DroppedRows
 from orchestrator.models.framework import Framework
 from orchestrator.node.prepare.epochs import STEPS
 from orchestrator.node.trainers import step_lines, verl
@@ -18,6 +19,7 @@ FRAMEWORK = Framework(
     loads_whole_checkpoint=False,
     local_modules=("torch", "verl"),
     recipe_keys=("framework_version", "source", "eval_data", "local_overrides", "toy_overrides"),
+    note_reader=DroppedRows,
     asked=pasted.asked,
     merger=merger.merger,
     steps_setting=STEPS,
