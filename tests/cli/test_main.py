@@ -71,6 +71,7 @@ def test_a_closed_port_is_unreachable(cli, tmp_path):
         (["submit", "ppo-gsm8k", "--dry-run"], {"requests", "pyarrow"}),
     ],
 )
+@pytest.mark.slow
 def test_help_and_a_dry_run_load_no_heavy_library(words, unused):
     script = f"import sys, orchestrator.cli.main as m; m.run({words}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]
@@ -103,6 +104,7 @@ def test_a_ray_without_tokens_on_a_public_address_is_warned_of(
         ("submit ./my", []),
     ],
 )
+@pytest.mark.slow
 def test_bash_completes_commands_and_names(typed, offered):
     save_fleet(fleet_of(2))
     new_run("friday")

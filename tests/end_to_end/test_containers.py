@@ -124,6 +124,7 @@ def test_a_resumed_run_keeps_its_image_though_the_tag_has_moved(lab):
     assert [each.partition("@")[0] for each in resumed["image_digests"]] == ["lab/moving"]
 
 
+@pytest.mark.thorough
 def test_a_private_image_is_pulled_with_the_hosts_own_login(lab):
     write(
         passwords := lab.folder / "htpasswd",

@@ -68,6 +68,7 @@ def test_a_gpu_is_in_use_unless_our_own_container_holds_it(lab, task, status):
     assert (f"by sleep (process {pid} in the container {name})" in out) == bool(status)
 
 
+@pytest.mark.thorough
 def test_the_task_runs_with_plain_dstack_and_reuses_the_build(lab, cli):
     files = lab.clusterctl("rccl-check", "--dry-run", "--json").json["files"]
     for name, text in files.items():

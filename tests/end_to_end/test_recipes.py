@@ -124,6 +124,7 @@ def test_veomni_trains_across_two_hosts_is_killed_resumes_and_exports(lab):
     assert served_loss(lab.work / "tuned", text) < served_loss(lab.work / "tiny-model", text) / 2
 
 
+@pytest.mark.thorough
 def test_a_command_of_ones_own_also_runs_with_plain_dstack(lab):
     (lab.work / "show.py").write_text(SCRIPT)
     (lab.work / "helper.py").write_text("WORD = 'shipped'")

@@ -69,6 +69,7 @@ def story(result):
     return " | ".join(event["message"] for event in result["events"])
 
 
+@pytest.mark.thorough
 def test_a_kill_in_the_middle_of_a_save(lab):
     with lab.fault(None, "slow-save", 9):
         submitted = submit(lab, "save", "--detach")
@@ -88,6 +89,7 @@ def test_a_kill_in_the_middle_of_a_save(lab):
     assert "tasks/amd-fleet-ray.dstack.yml" in (lab.work / "save.html").read_text()
 
 
+@pytest.mark.thorough
 def test_the_supervisor_killed_and_then_the_dstack_server_restarted(lab):
     with paused_after_step_7(lab, "orphan"):
         lab.signal("supervisor orphan", signal.SIGKILL)

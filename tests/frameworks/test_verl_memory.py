@@ -356,6 +356,7 @@ JOBS = st.fixed_dictionaries(
 
 @given(JOBS)
 @settings(max_examples=100)
+@pytest.mark.slow
 def test_a_job_is_accepted_as_given_or_gets_a_fix_that_works(job):
     try:
         launch = launch_of(**job)

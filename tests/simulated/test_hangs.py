@@ -47,6 +47,7 @@ def test_an_exception_that_leaves_the_job_hanging_is_acted_on_at_once(world):
     ],
     ids=["every hundredth step", "a counter for each epoch", "a long evaluation", "vLLM shut down"],
 )
+@pytest.mark.slow
 def test_a_command_keeps_its_own_pace(world, lines):
     world.script.command_lines = lines
     assert world.clusterctl(*command_job("--json", resumes_itself=True)).json["attempts"] == 1

@@ -11,6 +11,7 @@ from tests.simulated.conftest import JOB, finished, job, story, trainers
 from tests.simulated.team import LR, hosts, started, status, submit
 from tests.simulated.team import world as world
 
+pytestmark = pytest.mark.slow
 FIRST, SECOND = ["gpu-1", "gpu-2"], ["gpu-3", "gpu-4"]
 
 

@@ -18,6 +18,7 @@ from tests.fake.jobs import checkpoint_files
 from tests.lab.sysfs import write
 from tests.simulated.conftest import JOB, SHARED, finished, job, story, trainers
 
+pytestmark = pytest.mark.slow
 RATE = "actor_rollout_ref.actor.optim.lr"
 VALIDATION = "val-core/openai/gsm8k/acc/mean@1"
 
