@@ -107,6 +107,9 @@ def test_the_examples_paste_in(checkout, tmp_path):
     expanded = {script: words for script, words in scripts.items() if words}
     invalid, refused, changed, accepted = {}, {}, {}, 0
     for script, words in expanded.items():
+        if any(word.startswith("hydra.searchpath=[pkg://") for word in words):
+            invalid[script] = "it composes only with a package that is not verl's"
+            continue
         upstream = composed_upstream(checkout, words)
         if why := why_it_fails_upstream(checkout, upstream) if upstream else "Hydra refuses it":
             invalid[script] = why
