@@ -98,11 +98,10 @@ def _identify(request: FleetRequest) -> tuple[str, dict[str, Login], Fleet | Non
         log.info("note: %s: %s", request.source_file, correction)
     logins = dict(request.logins) or inspection.resolve_logins(request.inventory.hosts)
     known = {fleet.name: fleet for fleet in fleets.all_fleets()}
-    named = {login.ssh_address for login in logins.values()}
     owners = [
         fleet.name
         for fleet in known.values()
-        if named & {login.ssh_address for login in inspection.logins_of(fleet.hosts).values()}
+        if naming.share_a_host(logins, inspection.logins_of(fleet.hosts))
     ]
     name = check_fleet_name(request.inventory.name or next(iter(owners), DEFAULT_FLEET_NAME))
     if others := [owner for owner in owners if owner != name]:

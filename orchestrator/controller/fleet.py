@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -85,19 +85,13 @@ def dry_run(request: FleetRequest, spec: HostSpec | None) -> dict[str, str]:
     earlier = controller.load_link()
     link = Link(name=spec.name, login=resolve_login(spec)) if spec else earlier
     assert link
-    before = _named(request, earlier.fleets if earlier else fleets.all_fleets())
-    named = set(inspection.resolve_logins(request.inventory.hosts))
-    if before and named and named.isdisjoint(host.name for host in before.hosts):
-        before = None
+    known = earlier.fleets if earlier else fleets.all_fleets()
+    before = next((each for each in known if moving.is_meant(each, request)), None)
     if before and earlier:
         before = _with_own_logins(before, earlier)
     request, own_logins = _completed(request, before)
     theirs = {name: logins.for_controller(link, each) for name, each in own_logins.items()}
     return command.dry_run(replace(request, logins=theirs))
-
-
-def _named(request: FleetRequest, among: Sequence[Fleet]) -> Fleet | None:
-    return next((each for each in among if request.inventory.name in (None, each.name)), None)
 
 
 def _with_own_logins(fleet: Fleet, link: Link) -> Fleet:
@@ -116,7 +110,8 @@ def _left_by(lost: Link, link: Link, request: FleetRequest) -> Fleet | None:
             f"the controller of {lost.fleets[0].name} is {lost.name}",
             f"if that is lost for good, --force has {link.name} take the hosts and their runs over",
         )
-    if (fleet := _named(request, lost.fleets)) is None:
+    fleet = next((f for f in lost.fleets if request.inventory.name in (None, f.name)), None)
+    if fleet is None:
         return None
     fleet = _with_own_logins(fleet, lost)
     fleet.hosts = [h for h in fleet.hosts if h.login and not logins.is_at(h.login, lost.login)]

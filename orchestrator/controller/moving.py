@@ -10,6 +10,7 @@ from orchestrator.commands import take_down
 from orchestrator.commands.fleet import FleetRequest
 from orchestrator.controller import session, transfer
 from orchestrator.errors import BadInput, Failed
+from orchestrator.hosts import naming
 from orchestrator.models.cluster import Fleet
 from orchestrator.node.host import run_folder
 from orchestrator.provision import inspection
@@ -30,7 +31,7 @@ def fleet_to_move(request: FleetRequest) -> Fleet | None:
         )
     if (fleet := fleets.find_fleet(None) or controller.load_moving_fleet()) is None:
         return None
-    if not _is_meant(fleet, request):
+    if not is_meant(fleet, request):
         raise BadInput(
             f"this machine has the fleet {fleet.name}, and those are other hosts or another name",
             "name none, to move that fleet to the controller; or first: clusterctl fleet down",
@@ -44,11 +45,9 @@ def fleet_to_move(request: FleetRequest) -> Fleet | None:
     return fleet
 
 
-def _is_meant(fleet: Fleet, request: FleetRequest) -> bool:
-    named = {
-        each.ssh_address for each in inspection.resolve_logins(request.inventory.hosts).values()
-    }
-    has_some = any(each.ssh_address in named for each in inspection.logins_of(fleet.hosts).values())
+def is_meant(fleet: Fleet, request: FleetRequest) -> bool:
+    named = inspection.resolve_logins(request.inventory.hosts)
+    has_some = naming.share_a_host(named, inspection.logins_of(fleet.hosts))
     return request.inventory.name in (None, fleet.name) and (has_some or not named)
 
 

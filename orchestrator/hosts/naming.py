@@ -43,5 +43,11 @@ def as_before(
     return named
 
 
+def share_a_host(some: Mapping[str, Login], others: Mapping[str, Login]) -> bool:
+    """Whatever each calls it."""
+    addresses = {login.ssh_address for login in some.values()}
+    return any(login.ssh_address in addresses for login in others.values())
+
+
 def _with_port(spec: HostSpec, login: Login) -> str:
     return str(SshAddress(spec.name, login.port))
