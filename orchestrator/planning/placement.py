@@ -80,8 +80,7 @@ def in_fleet_order(fleet: Fleet, hosts: Sequence[Host]) -> list[Host]:
 def place(placement: Placement) -> tuple[Fleet, ClusterSpec]:
     fleet = required(fleet_to_plan_for(placement.fleet))
     cluster, difference = _shape(placement, fleet, Size())
-    is_asked = placement.nodes is None and placement.gpu is None
-    if difference and is_asked:
+    if difference and placement.nodes is None and cluster.nodes > len(candidates(fleet, placement)):
         raise BadInput(
             f"{placement.asked.nodes_setting} asks for {cluster.nodes} hosts, and {difference}",
             "give --nodes, which outranks it",
