@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from orchestrator.cli import options
-from orchestrator.cli.output import print_dry_run, print_json, print_table
+from orchestrator.cli import dry_runs, options
+from orchestrator.cli.output import print_json, print_table
 from orchestrator.cli.ray import run_with
 from orchestrator.errors import BadInput, refuse_together
 
@@ -68,7 +68,7 @@ def up(
         "env": options.env(env),
     }
     if dry_run:
-        print_dry_run(api.plan_fleet(hosts or [], **given), json)
+        dry_runs.print_files(api.plan_fleet(hosts or [], **given), json)
         return
     _print_fleet(api.fleet_up(hosts or [], **given), json)
     if not json:

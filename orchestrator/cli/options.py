@@ -91,18 +91,20 @@ RecipeName = Annotated[
 
 
 def env(assignments: list[str] | None) -> dict[str, str]:
-    variables = {}
+    return _by_name(assignments, "--env takes NAME=VALUE", "--env NCCL_IB_TC=104")
+
+
+def columns(assignments: list[str] | None) -> dict[str, str]:
+    example = "--columns prompt=Q --columns answer=A"
+    return _by_name(assignments, "--columns takes PART=COLUMN", example)
+
+
+def _by_name(assignments: list[str] | None, refusal: str, example: str) -> dict[str, str]:
+    values = {}
     for assignment in assignments or []:
         name, equals, value = assignment.partition("=")
         if not equals:
             # The text is not repeated, in case it is a pasted secret.
-            raise BadInput("--env takes NAME=VALUE", "--env NCCL_IB_TC=104")
-        variables[name] = value
-    return variables
-
-
-def columns(assignments: list[str] | None) -> dict[str, str]:
-    pairs = [each.partition("=") for each in assignments or []]
-    if not all(equals for _, equals, _ in pairs):
-        raise BadInput("--columns takes PART=COLUMN", "--columns prompt=Q --columns answer=A")
-    return {part: column for part, _, column in pairs}
+            raise BadInput(refusal, example)
+        values[name] = value
+    return values

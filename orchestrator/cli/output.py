@@ -64,35 +64,3 @@ def print_table(
     pad = str.rjust if right else str.ljust
     for row in cells:
         print("  ".join(map(pad, row, widths)).rstrip())
-
-
-def print_dry_run(
-    files: Mapping[str, str],
-    as_json: bool,
-    command: Sequence[str] = (),
-    prepare: Sequence[str] = (),
-    facts: Mapping[str, object] | None = None,
-) -> None:
-    """`facts` are further keys for JSON, of which the log has told already."""
-    if as_json:
-        of_job = {"command": command, "prepare": prepare} if command else {}
-        print_json({"files": files, **of_job, **(facts or {})})
-        return
-    scripts = [path for path in files if not path.endswith(".yml")]
-    for path, text in files.items():
-        if path not in scripts:
-            print(f"# ---- {path}\n{text}")
-    if scripts:
-        folder = scripts[0].rpartition("/")[0]
-        print(f"# ---- {folder}/: {len(scripts)} files that the tasks run; --json has their text\n")
-    if command:
-        from orchestrator.render.yaml_text import shell_lines
-
-        print("# ---- what prepares the nodes")
-        arguments = list(command[3:])
-        if arguments and list(prepare[-len(arguments) :]) == arguments:
-            print(shell_lines(prepare[: -len(arguments)]) + "  # and the trainer's arguments\n")
-        else:
-            print(shell_lines(prepare) + "\n")
-        print("# ---- the trainer's command")
-        print(shell_lines(command))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from orchestrator.cli import completion, options
-from orchestrator.cli.output import print_dry_run, print_json
+from orchestrator.cli import completion, dry_runs, options
+from orchestrator.cli.output import print_json
 
 if TYPE_CHECKING:
     from orchestrator.api.ray import RayStatus
@@ -56,7 +56,7 @@ def up(
         "secret": secrets,
     }
     if dry_run:
-        print_dry_run(ray.plan_ray(recipe_name, **given), json)
+        dry_runs.print_files(ray.plan_ray(recipe_name, **given), json)
         return
     _print_status(ray.ray_up(recipe_name, **given), json)
     if not json:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from orchestrator.cli import options
+from orchestrator.cli import dry_runs, options
 from orchestrator.cli.diagnose import diagnoses_json, print_diagnoses
 from orchestrator.cli.ignored_flags import warn_ignored
-from orchestrator.cli.output import paint, print_dry_run, print_json, print_table
+from orchestrator.cli.output import paint, print_json, print_table
 from orchestrator.errors import refuse_together
 
 if TYPE_CHECKING:
@@ -57,16 +57,19 @@ def rccl_check(
     from orchestrator.api import fabric
 
     if history:
-        others: dict[str, object] = {
+        others = {
             "--image": image,
             "--binary": binary,
             "--nodes": nodes,
             "--env": env,
+            "--deep": deep,
+            "--exclude": exclude,
+            "--time-limit": time_limit,
+            "--dry-run": dry_run,
+            "--from-log": from_log,
+            "--html": html,
         }
-        others |= {"--deep": deep, "--exclude": exclude, "--time-limit": time_limit}
-        refuse_together(
-            "--history", {**others, "--dry-run": dry_run, "--from-log": from_log, "--html": html}
-        )
+        refuse_together("--history", others)
         judging = {"--gpu": gpu, "--min-busbw": min_busbw, "--allow-tcp": allow_tcp}
         warn_ignored("with --history", {**judging, "--force": force})
         _print_history(fleet, json)
@@ -92,7 +95,7 @@ def rccl_check(
         "env": options.env(env),
     }
     if dry_run:
-        print_dry_run(fabric.plan_check(**given), json)
+        dry_runs.print_files(fabric.plan_check(**given), json)
         return
     report = fabric.rccl_check(**given)
     if json:

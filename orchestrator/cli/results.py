@@ -87,8 +87,7 @@ def samples(
         print_json({"name": run.name, "samples": list(map(asdict, found))})
         return
     if not found:
-        is_over = run.status().state in ("succeeded", "failed", "stopped")
-        print(f"{run.name} has no samples" + ("" if is_over else " yet"))
+        print(f"{run.name} has no samples" + ("" if run.record().is_over else " yet"))
     for each in found:
         reward = "not finite" if each.reward is None else f"{each.reward:g}"
         print(f"step {each.step}, reward {reward}")

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -35,16 +36,35 @@ def follow(run: "Run", as_json: bool, detach: bool = False) -> "RunRecord":
         raise typer.Exit(_INTERRUPTED) from None
 
 
+def follow_sweep(found: "Sequence[Run]", as_json: bool, detach: bool) -> NoReturn:
+    from orchestrator.api.runs import follow_all, records_of
+
+    if not detach:
+        log.info("following %d runs; Ctrl-C detaches, and they go on", len(found))
+    try:
+        records = follow_all(found, detach=detach)
+        exit_status = max(map(_exit_status, records))
+    except KeyboardInterrupt:
+        records, exit_status = records_of(found), _INTERRUPTED
+    compare = f"clusterctl report {' '.join(run.name for run in found)}"
+    if as_json:
+        print_json({"runs": list(map(full_json, found, records)), "compare": compare})
+    else:
+        print_runs(records)
+        print(f"next: {compare}")
+    raise typer.Exit(exit_status)
+
+
 def exit_with_result(run: "Run", record: "RunRecord", as_json: bool) -> NoReturn:
     print_run(run, record, as_json)
     if record.spec.fleet and record.has_started and record.is_over and not record.status.released:
         idle = format_duration(record.policy.idle_timeout)
         log.info("the GPUs are kept for a next job until %s after the run's end", idle)
-    _exit(record)
+    raise typer.Exit(_exit_status(record))
 
 
-def _exit(record: "RunRecord") -> NoReturn:
-    raise typer.Exit(int(record.status.state in ("failed", "stopped")))
+def _exit_status(record: "RunRecord") -> int:
+    return int(record.status.state in ("failed", "stopped"))
 
 
 def runs(json: options.Json = False) -> None:
@@ -95,7 +115,7 @@ def _watch(run: "Run") -> NoReturn:
         print_run(run, record, as_json=False, gpus=gpus)
         sys.stdout.flush()
         if record.is_over:
-            _exit(record)
+            raise typer.Exit(_exit_status(record))
         time.sleep(_WATCH_SECONDS)
 
 
@@ -108,7 +128,8 @@ def logs(
     run = get(name)
     if to_the_end:
         refuse_together("--follow", {"--json": json})
-        _exit(run.follow(show_line=lambda line: print(line, flush=True)))
+        record = run.follow(show_line=lambda line: print(line, flush=True))
+        raise typer.Exit(_exit_status(record))
     if json:
         print_json_with_text({"name": run.name}, run.log_pieces())
     else:

@@ -5,10 +5,10 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from orchestrator.cli import options, policy_options, sweeps
-from orchestrator.cli.output import print_dry_run, print_json, print_problems
+from orchestrator.cli import dry_runs, options, policy_options
+from orchestrator.cli.output import print_json, print_problems
 from orchestrator.cli.rccl_check import print_report, report_json
-from orchestrator.cli.runs import exit_with_result, follow
+from orchestrator.cli.runs import exit_with_result, follow, follow_sweep
 from orchestrator.errors import ClusterctlError
 
 
@@ -124,18 +124,15 @@ def submit(
     words = [f"--config-{key}={value}" for key, value in of_hydra.items() if value is not None]
     words = [*(overrides or []), *words]
     if sweep and dry_run:
-        sweeps.print_plans(plans.plan_sweep(recipe, words, sweep=sweep, **given), json)
+        dry_runs.print_sweep(plans.plan_sweep(recipe, words, sweep=sweep, **given), json)
         return
     if dry_run:
-        plan = plans.plan(recipe, words, **given)
-        print_dry_run(plan.files, json, plan.command, plan.prepare, sweeps.facts_of(plan))
-        if not json:
-            sweeps.print_data(plan)
+        dry_runs.print_plan(plans.plan(recipe, words, **given), json)
         return
     from orchestrator.api import runs
 
     if sweep:
-        sweeps.follow(runs.sweep(recipe, words, sweep=sweep, **given), json, detach)
+        follow_sweep(runs.sweep(recipe, words, sweep=sweep, **given), json, detach)
     run = runs.submit(recipe, words, **given)
     record = follow(run, as_json=json, detach=detach)
     if error := run.launch_error():

@@ -26,7 +26,6 @@ from orchestrator.store.run_hosts import HostAccess, known_hosts_of
 from orchestrator.store.runs import RunStore
 
 _Result = TypeVar("_Result")
-_SSH_FAILED = 255
 
 
 class Relay(Connection):
@@ -57,7 +56,7 @@ class Relay(Connection):
                 kept = _read(ssh, timeout, take_line)
             errors.seek(0)
             said = errors.read().decode(errors="replace")
-        if ssh.returncode == _SSH_FAILED or ssh.returncode < 0:
+        if ssh.returncode == session.SSH_FAILED or ssh.returncode < 0:
             cause = said.strip() or f"no answer within {timeout:g} s"
             raise Unreachable(f"`{argv[0]}` broke off: {cause}", "check the host")
         return Output(ssh.returncode, kept, said)

@@ -53,9 +53,9 @@ class _ToCaller(logging.Handler):
         _send("log", (record.levelno, record.getMessage()))
 
 
-def _answer(function: Callable[..., object], arguments: Any, keywords: Any) -> None:
+def _answer(function: Callable[..., object], arguments: Any) -> None:
     try:
-        _send("result", function(*arguments, **keywords))
+        _send("result", function(*arguments))
     except (ClusterctlError, TimeoutError) as error:
         _send("error", error)
     except Exception as error:

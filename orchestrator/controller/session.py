@@ -22,7 +22,7 @@ from orchestrator.store.runs import RunStore
 log = logging.getLogger(__name__)
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
-_SSH_FAILED, _LEAVING_SECONDS = 255, 20
+SSH_FAILED, _LEAVING_SECONDS = 255, 20
 
 
 class ControllerAway(Unreachable):
@@ -105,7 +105,7 @@ class Session:
         self._complaints.seek(0)
         said = self._complaints.read().decode(errors="replace").strip().splitlines()[-1:]
         cause, name = "".join(said) or "the connection closed", self.link.name
-        if self._is_greeted or self._ssh.returncode == _SSH_FAILED:
+        if self._is_greeted or self._ssh.returncode == SSH_FAILED:
             return ControllerAway(
                 f"cannot reach the controller {name}: {cause}",
                 "training goes on; if it is lost for good: "
@@ -122,10 +122,10 @@ class Session:
         )
 
     def exchange(
-        self, function: Callable[..., Any], arguments: Sequence[object], keywords: Any = None
+        self, function: Callable[..., Any], arguments: Sequence[object]
     ) -> Generator[Any, None, Any]:
         """Yields what the function emits, and returns its result."""
-        request = wire.pack((function, arguments, keywords or {}))
+        request = wire.pack((function, arguments))
         try:
             if not self._is_greeted:
                 self._greet()

@@ -1,7 +1,6 @@
 """What --model and --data name, and where each will be on the hosts."""
 
 import hashlib
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,6 @@ from orchestrator.models.cluster import digest
 from orchestrator.models.framework import HUB_NAME, Source
 from orchestrator.models.validation import host_path
 
-log = logging.getLogger(__name__)
 _ON_HOSTS = "host:"
 _FILE_NAME = re.compile(r".*\.(jsonl?|parquet|csv|tsv|txt)")
 # Reading weights through on every submit would take minutes; their size and time have to do.
@@ -94,8 +92,3 @@ def fingerprint(path: Path, members: Sequence[str] = ()) -> str:
         )
     except OSError as error:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}", "check it") from error
-
-
-def host_folders(sources: Sequence[Source]) -> list[str]:
-    """The paths that must be mounted."""
-    return [each.location for each in sources if each.kind == "path" and not each.local_path]

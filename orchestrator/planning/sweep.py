@@ -110,7 +110,7 @@ def _without_repeats() -> Iterator[None]:
         seen.add(record.getMessage())
         return not was_seen
 
-    loggers = [logging.getLogger(f"{__package__}.{each}") for each in ("plan", "branch", "sources")]
+    loggers = [logging.getLogger(f"{__package__}.{each}") for each in ("plan", "branch")]
     for logger in loggers:
         logger.addFilter(is_new)
     try:

@@ -8,7 +8,7 @@ from orchestrator.models.cluster import ClusterSpec
 from orchestrator.models.recipe import Recipe
 from orchestrator.models.run import RunSpec
 from orchestrator.models.validation import check_variable_name
-from orchestrator.planning import placement, sources
+from orchestrator.planning import placement
 from orchestrator.render.tasks import RAY_TOKEN, Task, render_nodes, render_ray
 
 _USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
@@ -43,7 +43,8 @@ def choose_image(recipe: Recipe, cluster: ClusterSpec, image: str | None) -> str
 
 def mounted_folders(spec: RunSpec) -> list[str]:
     """Those that every host must have."""
-    return [*sources.host_folders(list(spec.sources.values())), *spec.volumes]
+    on_hosts = [s.location for s in spec.sources.values() if s.kind == "path" and not s.local_path]
+    return [*on_hosts, *spec.volumes]
 
 
 def task_for(cluster: ClusterSpec, spec: RunSpec, in_image: Sequence[str] = ()) -> Task:

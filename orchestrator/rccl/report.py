@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 
 from orchestrator.diagnosis.causes import Diagnosis
-from orchestrator.hosts.checks import Finding
 from orchestrator.models.cluster import Host
+from orchestrator.models.finding import Finding
 from orchestrator.rccl.isolation import Isolation
 from orchestrator.rccl.verdict import Judgement
 

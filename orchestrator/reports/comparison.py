@@ -42,19 +42,21 @@ class Comparison:
         return [name for name in _RESULTS if any(name in run.best for run in self.runs)]
 
     @property
+    def _deciding_metric(self) -> str | None:
+        """The first that every run has."""
+        return next((m for m in self.metrics if all(m in run.best for run in self.runs)), None)
+
+    @property
     def leaders(self) -> list[Compared]:
-        """By the first metric that every run has."""
-        for name in self.metrics:
-            if all(name in run.best for run in self.runs):
-                values = [run.best[name].value * _RESULTS[name] for run in self.runs]
-                return [r for r, v in zip(self.runs, values, strict=True) if v == max(values)]
-        return []
+        if (name := self._deciding_metric) is None:
+            return []
+        values = [run.best[name].value * _RESULTS[name] for run in self.runs]
+        return [r for r, v in zip(self.runs, values, strict=True) if v == max(values)]
 
     def verdict(self) -> str:
-        leaders = self.leaders
-        if not leaders:
+        name, leaders = self._deciding_metric, self.leaders
+        if name is None:
             return "these runs have no result in common yet"
-        name = next(each for each in self.metrics if all(each in run.best for run in self.runs))
         *others, last = (run.name for run in leaders)
         who = f"{', '.join(others)} and {last} share" if others else f"{last} has"
         return f"{who} the best {name}, {leaders[0].best[name].value:.4g}"
