@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 966a29d40dd8203a
-# clusterctl-seal v1 89e7b0b45da60309
+  clusterctl_fit: 7986fb0724deff5f
+# clusterctl-seal v1 ebd5cf584931ecde

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import pyarrow.parquet
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from orchestrator.node.prepare import answers, cache, reward_trial
+from orchestrator.node.prepare import answers, cache, main, reward_trial
 from orchestrator.node.prepare.formats import BOX_INSTRUCTION, Conversion
 from orchestrator.node.prepare.readers import DataError, find_splits
 from tests.conftest import shared
@@ -144,6 +145,13 @@ def test_verls_own_rows_serve_slime_and_with_a_response_supervised_training():
     assert convert(row, answer="extra_info.answer") == {"messages": [QUESTION, REPLY]}
 
 
+@pytest.mark.parametrize(("number", "text"), [(72, "72"), (72.0, "72"), (-0.5, "-0.5")])
+def test_verls_rewards_compare_texts_so_a_number_in_its_own_rows_becomes_one(number, text):
+    row = VERLS | {"reward_model": {"style": "rule", "ground_truth": number}}
+    assert convert(row, "gsm8k")["reward_model"] == {"style": "rule", "ground_truth": text}
+    assert convert(row, "own-reward") == row
+
+
 @pytest.mark.parametrize(
     ("answer", "label"),
     [
@@ -178,6 +186,80 @@ def test_a_worked_solution_without_a_marked_result_is_no_label():
 
 def test_a_solution_is_learned_in_place_of_its_bare_result():
     assert convert({"problem": "Why?", "answer": "1", "solution": "7"})["messages"][1] == REPLY
+
+
+@pytest.mark.parametrize("name", ["completion", "response", "output"])
+def test_a_response_is_learned_and_not_the_solution_beside_it(name):
+    assert convert({"problem": "Why?", name: "7", "solution": "Another."})["messages"][1] == REPLY
+
+
+@pytest.mark.parametrize("row_format", ["gsm8k", "boxed-answer"])
+@pytest.mark.parametrize("heading", ["1. Add the two", "Step 2: add", "**3) Add**", "1.2. Sums"])
+def test_a_numbered_heading_is_no_final_answer(row_format, heading):
+    row = {"problem": "Why?", "solution": f"#### {heading}\n{'Because. ' * 50}So it is 42."}
+    with pytest.raises(DataError, match="boxed"):
+        convert(row, row_format)
+
+
+@pytest.mark.parametrize("mark", ["1. Add the two", "2 Cases", "1"])
+def test_a_box_after_the_last_mark_is_the_final_answer(mark):
+    row = {"problem": "Why?", "solution": f"#### {mark}\nSo it is \\boxed{{42}}."}
+    assert convert(row, "gsm8k")["reward_model"]["ground_truth"] == "42"
+
+
+@pytest.mark.parametrize("label", ["72", "1/2", r"\frac{1}{2}"])
+def test_a_sentence_may_follow_the_final_answer(label):
+    row = {"problem": "Why?", "solution": f"So.\n#### {label}\nThe answer is: {label}"}
+    assert convert(row, "boxed-answer")["label"] == label
+
+
+@pytest.mark.parametrize("label", [["42"], '["42"]', "['42']", {"value": 42}])
+def test_a_list_of_texts_or_an_object_is_no_label_for_a_box(label):
+    with pytest.raises(DataError, match="no response could equal it"):
+        convert({"problem": "Why?", "answer": label}, "boxed-answer")
+    assert convert({"problem": "Why?", "answer": [0, 1]}, "boxed-answer")["label"] == "[0, 1]"
+
+
+def test_a_conversation_that_is_named_as_the_prompt_does_not_give_its_answer_away():
+    row = {"dialog": [QUESTION, REPLY], "label": "8"}
+    assert convert(row, "prompt-label", prompt="dialog") == {"prompt": [QUESTION], "label": "8"}
+    assert convert(row, "prompt-label", prompt="dialog", answer="label")["prompt"] == [QUESTION]
+    assert convert(row, prompt="dialog") == {"messages": [QUESTION, REPLY]}
+
+
+def test_a_reward_function_gets_a_list_or_object_whole_although_a_part_of_it_is_mapped():
+    row = {"q": "Why?", "choices": ["x", "y"], "gold": {"letter": "A"}}
+    found = convert(row, "own-reward", prompt="{q} {choices:A}", answer="gold.letter")
+    assert found["extra_info"] == {**row, "index": 0}
+
+
+def prepare(monkeypatch, *words):
+    monkeypatch.setattr(sys, "argv", ["prepare", *words])
+    with pytest.raises(SystemExit, match="0"):
+        main.main()
+
+
+def test_one_turns_loss_mask_leaves_veomni_the_other_turns_to_learn(monkeypatch):
+    skipped = REPLY | {"loss_mask": 0}
+    write("a.jsonl", [{"messages": [QUESTION, *each]} for each in ([REPLY], [skipped, REPLY])])
+    prepare(
+        monkeypatch, "--columns={}", "--data", "text-messages", "path", "a.jsonl", "o/a.parquet"
+    )
+    rows = pyarrow.parquet.read_table("o/a.parquet")["messages"].to_pylist()
+    assert [[turn["loss_mask"] for turn in row] for row in rows] == [[0, 1], [0, 0, 1]]
+
+
+def test_slime_evaluates_on_the_test_split_of_a_set_that_it_also_trains_on(cli, monkeypatch):
+    write("set/train.jsonl", [{"question": "Why?", "answer": 1}] * 32)
+    write("set/test.jsonl", [{"question": "Why?", "answer": 2}])
+    Path("own.yml").write_text("extends: slime-qwen3-4b\ndata: ./set\neval_data: ./set")
+    command = dry_run(cli, "--json", recipe="./own.yml").json["prepare"]
+    files = [
+        Path(command[at + 4]).parent.name for at, word in enumerate(command) if word == "--data"
+    ]
+    words = [("--data", "boxed-answer", "path", "set", f"{each}/a.jsonl") for each in files]
+    prepare(monkeypatch, "--columns={}", *words[0], *words[1])
+    assert json.loads(Path(files[1], "a.jsonl").read_text().splitlines()[0])["label"] == "2"
 
 
 def test_parquet_keeps_a_column_that_the_first_row_lacks():

@@ -61,7 +61,9 @@ class Preparation:
         if counts and min(counts["train"], max_rows or counts["train"]) < min_rows:
             message = f"the {counts['train']} rows in {data} do not fill one batch of {min_rows}"
             raise BadInput(message, "lower the batch size, or add rows")
-        file = f"{folder_of(self._request, data, row_format, max_rows)}/train{suffix}"
+        # The nodes take a later set's test split, and it may be the same set as the first.
+        uses = [] if self.row_format is None else ["test"]
+        file = f"{folder_of(self._request, data, row_format, max_rows, *uses)}/train{suffix}"
         if self.row_format is None:
             self.row_format = row_format
             self.command += ["--columns", columns_json(self._request)]

@@ -6,6 +6,8 @@ import re
 
 _NUMBER = r"(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?)"
 _MARKED = re.compile(r"####\s*((?:(?!####).)*)")
+# As in "Step 2: add" and "1. Add the two".
+_HEADING = re.compile(r"[*_]*(?:[^\W\d_]{2}|[0-9.]+[.):][*_]*\s+\S)")
 # Punctuation and a unit may follow the number, but nothing that would change its value.
 _UNIT = r"(?: ?%)?[.,;]?(?:\s+(?!hundred|thousand|[bm]illion|trillion)[^\W\d_]+[.,]?)*"
 # LaTeX needs no braces around one character.
@@ -14,9 +16,14 @@ _BRACE = re.compile(r"\\.|[{}]")
 
 
 def marked(answer: str) -> str | None:
-    """What follows GSM8K's last `####`. Without a digit, that is a Markdown heading."""
-    found = [text for text in _MARKED.findall(answer) if any(map(str.isnumeric, text))]
-    return found[-1].strip() if found else None
+    """What follows GSM8K's last `####`, unless that is a Markdown heading."""
+    found = [each for each in _MARKED.finditer(answer) if any(map(str.isnumeric, each[1]))]
+    if not found:
+        return None
+    text, rest = found[-1][1].strip(), answer[found[-1].end() :]
+    if (rest.strip() and _HEADING.match(text)) or boxed(rest) not in (None, text):
+        return None
+    return text
 
 
 def number(answer: str) -> str | None:

@@ -9,11 +9,13 @@ from typing import Any, Iterable, Mapping, Sequence
 
 from .readers import DataError
 
+# These hold a whole reply, where the names before them often hold a bare result.
+REPLY_NAMES = ("completion", "response", "output")
 # Of several, the first is taken. A dot leads into a nested object.
 USUAL_NAMES = {
     "prompt": ("question", "prompt", "problem", "instruction", "input"),
     "answer": (
-        *("answer", "label", "ground_truth", "completion", "response", "output"),
+        *("answer", "label", "ground_truth", *REPLY_NAMES),
         *("solution", "reward_model.ground_truth"),
     ),
     "system": ("system", "system_prompt"),
@@ -44,6 +46,8 @@ class Cells:
         # Hosts that converted the rows of such a run before must agree with one that does so now.
         self.is_of_release_1 = given is None
         self.used: set[str] = set()
+        # Those that are a part as they stand, and not through a template or a key inside them.
+        self.used_whole: set[str] = set()
         self._by_name = {str(name).strip().lower(): name for name in row}
 
     def _find(self, name: str) -> tuple[str, Any] | None:
@@ -84,6 +88,8 @@ class Cells:
             )
         is_column = self._find(name) or names_in(name) == [name]
         value = self.take(name) if is_column else _FIELD.sub(self._field, name).strip()
+        if column := self._by_name.get(name.strip().lower()):
+            self.used_whole.add(column)
         if is_empty(value) and part != "system":
             raise DataError(f"'{name}' is empty")
         return name, value

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable, Dict, Iterable, Iterator, Mapping
 
 from . import answers, turns
-from .columns import Cells, as_text, is_empty, names_in
+from .columns import REPLY_NAMES, USUAL_NAMES, Cells, as_text, is_empty, names_in
 from .readers import DataError, Located
 from .turns import Turn
 
@@ -17,12 +18,15 @@ _GSM8K, _MATH = "openai/gsm8k", "lighteval/MATH"
 _VERL_COLUMNS = ("data_source", "prompt", "reward_model")
 # Longer than this, a text with no marked answer is a worked solution.
 _MAX_LABEL = 300
+# As JSON or Python writes a list of texts or an object. A list of numbers may be an interval.
+_QUOTED_ENTRIES = re.compile(r"""\s*[\[{]\s*["']""")
 
 
 def _prompt_and_answer(cells: Cells) -> tuple[list[Turn], str]:
     """Of a conversation, the last turn is the answer."""
     is_split = cells.has("prompt") and cells.has("answer")
-    name = None if is_split else turns.conversation_column(cells)
+    is_named = "prompt" in cells.given
+    name = turns.conversation_column(cells, is_split) if is_named or not is_split else None
     if name is None:
         return turns.prompt(cells), _answer(cells)
     whole = turns.conversation(cells, name)
@@ -51,11 +55,11 @@ def _for_own_reward(cells: Cells, index: int) -> Row:
         cells.used.update(cells.row)
         return dict(cells.row)
     prompt, answer = _prompt_and_answer(cells)
-    # As texts, since parquet takes no column that holds 4 in one row and "1/2" in another.
-    extra = {
-        k: as_text(each) if k in cells.used and each is not None else each
-        for k, each in cells.row.items()
-    }
+    extra = dict(cells.row)
+    for name in cells.used:
+        # As texts, since parquet takes no column that holds 4 in one row and "1/2" in another.
+        if name in cells.used_whole or not isinstance(extra[name], (list, Mapping)):
+            extra[name] = None if extra[name] is None else as_text(extra[name])
     return {
         "data_source": "own",
         "prompt": prompt,
@@ -66,9 +70,14 @@ def _for_own_reward(cells: Cells, index: int) -> Row:
 
 def _for_verls_rewards(cells: Cells, index: int) -> Row:
     converted = _for_own_reward(cells, index)
-    if _is_verls(cells):
-        return converted
     reward = converted["reward_model"]
+    if _is_verls(cells):
+        truth = cells.peek("reward_model.ground_truth")
+        if type(truth) not in (int, float) or cells.is_of_release_1:
+            return converted
+        # verl's functions compare it with a response's text, which no number equals.
+        text = answers.number(str(truth)) or str(truth)
+        return {**converted, "reward_model": {**reward, "ground_truth": text}}
     answer = reward["ground_truth"]
     if number := answers.number(answer):
         reward["ground_truth"], source = number, _GSM8K
@@ -111,6 +120,11 @@ def _boxed_answer(cells: Cells, index: int) -> Row:
             f"the answer has {len(label)} characters, and no \\boxed{{}} or '####' marks its "
             "result, so no response could equal it. Name another with --columns answer=NAME"
         )
+    elif _QUOTED_ENTRIES.match(label):
+        raise DataError(
+            f"the answer is a list or an object, {label[:40]}, so no response could equal it. "
+            "Write one result as a text, or name another column with --columns answer=NAME"
+        )
     _ask_for_a_box(converted["prompt"])
     return converted
 
@@ -123,7 +137,9 @@ def _messages(cells: Cells, _: int) -> Row:
         messages = turns.prompt(cells)
     if not name or "answer" in cells.given:
         # Beside a bare result, the worked solution is the text to learn.
-        name, answer = cells.part("answer", () if cells.is_of_release_1 else ("solution",))
+        has_reply = cells.first_of(USUAL_NAMES["answer"]) in REPLY_NAMES
+        preferred = () if has_reply or cells.is_of_release_1 else ("solution",)
+        name, answer = cells.part("answer", preferred)
         if name == "reward_model.ground_truth" and "answer" not in cells.given:
             raise DataError(
                 "verl's rows hold a result to check, and no response to learn. "
@@ -148,6 +164,15 @@ def _text_messages(cells: Cells, index: int) -> Row:
                 "or train with the LoRA recipe, which uses the model's own template"
             )
     return converted
+
+
+def with_every_loss_mask(rows: list[Row]) -> list[Row]:
+    """Where one turn has a mask, parquet gives all others a null, which VeOmni takes for 0."""
+    every_turn = [turn for row in rows for turn in row["messages"]]
+    if any("loss_mask" in turn for turn in every_turn):
+        for turn in every_turn:
+            turn["loss_mask"] = int(turn.get("loss_mask", turn["role"] == "assistant") == 1)
+    return rows
 
 
 FORMATS: dict[str, Callable[[Cells, int], Row]] = {

@@ -12,13 +12,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from ..container import problem_with, say, with_python_path
 from ..git import check_out
 from ..ray.on_each_node import ready_every_node
 from . import cache, hub, toy
-from .formats import Conversion
+from .formats import Conversion, Row, with_every_loss_mask
 from .megatron import Command, read_config
 from .megatron_trial import try_trainer
 
@@ -58,12 +58,20 @@ def _require_architecture(folder: Path, claims: list[list[str]]) -> None:
         )
 
 
-def _data(convert: Conversion, kind: str, location: str, file: Path, max_rows: int | None) -> None:
-    def fill(draft: Path) -> None:
-        rows = cache.read_splits(kind, location, convert)["train"]
-        cache.write_rows(itertools.islice(rows, max_rows), draft / file.name)
+def _data(words: list[str], options: argparse.Namespace, *, is_for_eval: bool) -> None:
+    row_format, kind, location, file = words
+    convert = Conversion(row_format, options.columns, is_for_eval)
+    # A run that an earlier release started has the training split in its hosts' caches.
+    split = "test" if is_for_eval and options.columns is not None else "train"
 
-    cache.make_once(file.parent, fill)
+    def fill(draft: Path) -> None:
+        splits = cache.read_splits(kind, location, convert)
+        rows: Iterable[Row] = itertools.islice(splits.get(split, splits["train"]), options.max_rows)
+        if row_format == "text-messages":
+            rows = with_every_loss_mask(list(rows))
+        cache.write_rows(rows, draft / Path(file).name)
+
+    cache.make_once(Path(file).parent, fill)
 
 
 def _convert(command: list[str], python_path: list[str], draft: Path) -> None:
@@ -86,9 +94,8 @@ def prepare_node(options: argparse.Namespace) -> None:
         cache.make_once(Path(folder), lambda draft: check_out(repository, commit, draft))
     if options.trainer:
         _try(Command.parse(options.trainer), options)
-    for index, (row_format, kind, location, file) in enumerate(options.data):
-        convert = Conversion(row_format, options.columns, is_for_eval=index > 0)
-        _data(convert, kind, location, Path(file), options.max_rows)
+    for index, words in enumerate(options.data):
+        _data(words, options, is_for_eval=index > 0)
     if options.model:
         _model(options.model[0], options.model[1], Path(options.model[2]))
         claims = [claim.split(":") for claim in options.expect]

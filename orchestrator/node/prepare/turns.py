@@ -100,10 +100,12 @@ def prompt(cells: Cells) -> list[Turn]:
 def conversation_column(cells: Cells, beside_an_answer: bool = False) -> str | None:
     """`beside_an_answer`: the row can also be read as a prompt and an answer."""
     if "prompt" in cells.given:
-        is_whole = "answer" not in cells.given and isinstance(
-            cells.peek(cells.given["prompt"]), list
-        )
-        return cells.given["prompt"] if is_whole and not beside_an_answer else None
+        name = cells.given["prompt"]
+        value = cells.peek(name)
+        if not (isinstance(value, list) and value):
+            return None
+        has_reply = _turn(name, value[-1])["role"] == "assistant"
+        return name if has_reply or not beside_an_answer else None
     others = () if beside_an_answer else ("conversations", "conversation")
     return cells.first_of(["messages", *others])
 
