@@ -209,6 +209,23 @@ def test_what_verl_starts_with_but_may_not_be_meant_is_warned_of(words, warning)
     assert warning in "".join(plan(words).launch.warnings)
 
 
+@pytest.mark.parametrize(
+    ("words", "key", "value"),
+    [
+        ("custom_reward_function={path:/r.py,name:f}", "custom_reward_function.path", "/r.py"),
+        ("reward_model={enable:true,model:{path:/m}}", "reward_model.model_path", "/m"),
+    ],
+)
+def test_an_older_reward_key_within_a_mapping_is_moved_too(words, key, value):
+    assert sent(plan(words, recipe_with("team/verl:1", "0.9")))[f"reward.{key}"] == value
+
+
+def test_a_misspelt_key_in_a_file_is_warned_of():
+    flags = config_file(f"{BASED}data: {{train_batch_sise: 4, of_my_own: 1, seed: 1}}\nlr: 1")
+    (warning,) = plan(flags).launch.warnings
+    assert "data.train_batch_sise" in warning and "data.train_batch_size?" in warning
+
+
 def test_a_key_that_the_recipe_does_not_set_is_for_hydra_to_delete():
     assert "~data.val_batch_size" in plan("~data.val_batch_size").launch.command
 

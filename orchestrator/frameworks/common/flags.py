@@ -12,6 +12,8 @@ from orchestrator.models.framework import Request
 
 # A flag's values. None takes a flag of the recipe's away.
 Flags = dict[str, list[str] | None]
+# Those that are left after `merge`.
+Settings = Mapping[str, Sequence[str]]
 _FLAG = re.compile(r"(?P<sign>[+~]?)(?P<name>--[\w.-]+)(?:=(?P<value>.*))?", re.DOTALL)
 _KINDS = {
     "i": (r"[+-]?\d[\d_]*", "a whole number"),

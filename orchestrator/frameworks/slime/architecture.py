@@ -1,7 +1,7 @@
 """The model's flags, which the trainer and its converter must share."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import BadInput
@@ -26,7 +26,7 @@ def _config(request: Request) -> megatron_flags.Config | None:
     return config_of(request.model)
 
 
-def query_groups(request: Request, settings: Mapping[str, Sequence[str]]) -> int:
+def query_groups(request: Request, settings: f.Settings) -> int:
     """0 where only the nodes will know."""
     config = None if request.recipe.model_flags else _config(request)
     with _as_bad_input():

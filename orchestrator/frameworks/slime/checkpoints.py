@@ -1,13 +1,13 @@
 """What can be done with a checkpoint of slime or Miles: a merge, more steps, and a branch."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from orchestrator.errors import BadInput
 from orchestrator.frameworks.common import flags as f
+from orchestrator.frameworks.common.merge_scripts import merge_script
 from orchestrator.frameworks.common.settings import words_by_name
 from orchestrator.models.framework import Launch, Merger
-from orchestrator.node import in_image
 from orchestrator.node.in_image.convert import INPUT, MERGED
 from orchestrator.node.prepare.megatron import Command
 
@@ -16,8 +16,6 @@ STEPS, _INTERVAL = "--num-rollout", "--save-interval"
 _SKIPS_LAST_SAVE = "0934a0e25d3d72c5f221de6ba45493e6a3002317"
 # Without it, Megatron refuses a length that differs from the checkpoint's.
 _NEW_SCHEDULE = "--override-opt_param-scheduler"
-# Passed as text, since the container of an export has none of `node/` as files.
-_WITHOUT_GPU = Path(in_image.__file__).with_name("merge_megatron.py")
 
 
 def _home(command: Sequence[str]) -> str:
@@ -31,7 +29,7 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
     return Merger(
         files=[name for name in files if name.startswith(f"{checkpoint}/")],
         command=[
-            *("python3", "-c", _WITHOUT_GPU.read_text()),
+            *merge_script("merge_megatron.py"),
             *(f"{home}/tools/convert_torch_dist_to_hf.py", *vocabulary),
             *("--input-dir", f"{INPUT}/{checkpoint}", "--output-dir", MERGED),
             *("--origin-hf-dir", flags["--hf-checkpoint"]),

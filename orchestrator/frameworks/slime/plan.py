@@ -2,11 +2,12 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
+from orchestrator.frameworks.common.flags import Settings
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation, python_path
 from orchestrator.frameworks.common.settings import host_paths
@@ -15,7 +16,6 @@ from orchestrator.models.framework import Framework, Launch, Request
 from orchestrator.node.prepare.megatron_flags import TENSOR_PARALLEL
 from orchestrator.node.trainers.slime import StepLines, find_checkpoints
 
-Settings = Mapping[str, Sequence[str]]
 _PROMPTS, _SAMPLES, _BATCH = "--rollout-batch-size", "--n-samples-per-prompt", "--global-batch-size"
 _TENSOR, _ENGINE = TENSOR_PARALLEL, "--rollout-num-gpus-per-engine"
 _SPLITS = (_TENSOR, "--pipeline-model-parallel-size", "--context-parallel-size")

@@ -1,10 +1,10 @@
 """Which rows the chosen reward can score, and the choices that would score every answer alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from orchestrator.errors import Problem
+from orchestrator.frameworks.common.flags import Settings
 
-Settings = Mapping[str, Sequence[str]]
 _TYPE = "--rm-type"
 # Each compares the label with the last \boxed{} of a response.
 _READS_A_BOX = ("math", "deepscaler", "gemma_math")

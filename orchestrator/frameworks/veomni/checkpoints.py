@@ -1,17 +1,14 @@
 """How VeOmni continues from a checkpoint, and how one becomes a model."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from orchestrator.frameworks.common import flags as f
+from orchestrator.frameworks.common.merge_scripts import merge_script
 from orchestrator.frameworks.common.settings import words_by_name
 from orchestrator.models.framework import Launch, Merger
-from orchestrator.node import in_image
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
 ASSETS = "model_assets"
-# Passed as text, since the container of an export has none of `node/` as files.
-_MERGER = Path(in_image.__file__).with_name("merge_dcp.py")
 
 
 def resume_command(command: Sequence[str], path: str) -> list[str]:
@@ -30,7 +27,7 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
         warning = f"no host has the run's {ASSETS}, so the chat template is the base model's"
     return Merger(
         files=[name for name in files if "/extra_state/" not in name],
-        command=["python3", "-c", _MERGER.read_text(), f"{INPUT}/{checkpoint}", assets, MERGED],
+        command=[*merge_script("merge_dcp.py"), f"{INPUT}/{checkpoint}", assets, MERGED],
         # Of 12 bytes a parameter it writes 2, a piece at a time.
         size_ratio=2 / 12,
         memory_ratio=2 / 12,

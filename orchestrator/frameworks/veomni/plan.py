@@ -1,17 +1,17 @@
 """Checks a request, and builds the commands for VeOmni."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.common import flags as f
+from orchestrator.frameworks.common.flags import Settings
 from orchestrator.frameworks.common.model_size import count_parameters
 from orchestrator.frameworks.common.preparation import Preparation, torchrun
 from orchestrator.frameworks.common.settings import host_paths
 from orchestrator.models.framework import Launch, Request
 from orchestrator.models.recipe import Checkout
 
-Settings = Mapping[str, Sequence[str]]
 _BATCH, _MICRO_BATCH = "--train.global_batch_size", "--train.micro_batch_size"
 _EXPORT = "--train.checkpoint.save_hf_weights"
 _SIZE, _MAX_STEPS, _PACKS = "--data.train_size", "--train.max_steps", "--train.dyn_bsz"

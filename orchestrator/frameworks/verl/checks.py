@@ -9,7 +9,12 @@ from orchestrator.frameworks.verl.batches import ROLLOUT, Settings
 from orchestrator.frameworks.verl.configs import Config
 from orchestrator.frameworks.verl.keys import Schema
 from orchestrator.frameworks.verl.memory import UTILIZATION
-from orchestrator.frameworks.verl.overrides import Override, is_reference, values_by_key
+from orchestrator.frameworks.verl.overrides import (
+    Override,
+    is_reference,
+    parse_overrides,
+    values_by_key,
+)
 from orchestrator.models.framework import Request
 
 _ROLLOUT_ENGINES = ("vllm", "sglang", "trtllm")
@@ -27,6 +32,13 @@ def judge_keys(
     passed = " ".join(key for key, problem in found.items() if problem is None)
     note = f"the image's verl will judge these keys before training starts: {passed}"
     return list(filter(None, found.values())), [note] if passed else []
+
+
+def file_warnings(config: Config, schema: Schema) -> Iterator[str]:
+    """Hydra lets a file add any key, so verl would train without the setting that was meant."""
+    for each in map(schema.spelled, parse_overrides(config.overrides)):
+        if meant := schema.meant_by(each.key):
+            yield f"{config.file} sets {each.key}, which verl does not have; did you mean {meant}?"
 
 
 def placement_problems(placed: list[Override], settings: Settings) -> Iterator[Problem]:
@@ -77,7 +89,7 @@ def value_problems(settings: Settings, request: Request, config: Config) -> Iter
     elif engine not in (*_ROLLOUT_ENGINES, None) and not (extended or is_reference(engine)):
         hint = choices_hint(str(engine), _ROLLOUT_ENGINES)
         yield Problem(f"verl has no rollout engine '{engine}'", hint)
-    loggers = settings.get("trainer.logger")
+    loggers = settings.get(pasted.LOGGER)
     loggers = loggers if isinstance(loggers, list) else [loggers]
     if "console" not in loggers and not is_reference(loggers):
         wanted = ",".join(["console", *map(str, filter(None, loggers))])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.frameworks.verl import batches, configs, engines, fork, pasted, reward
 from orchestrator.frameworks.verl.configs import Config
-from orchestrator.frameworks.verl.keys import Schema
+from orchestrator.frameworks.verl.keys import Schema, unpacked
 from orchestrator.frameworks.verl.overrides import (
     Override,
     is_within,
@@ -134,7 +134,8 @@ def layers_of(request: Request, config: Config, schema: Schema, last: Sequence[s
     """`last` follows the recipe's overrides, and stays whatever the configuration."""
 
     def read(words: list[str]) -> list[Override]:
-        return [reward.placed(schema.spelled(each), request) for each in parse_overrides(words)]
+        given = unpacked(parse_overrides(words))
+        return [reward.placed(schema.spelled(each), request) for each in given]
 
     typed, extending = list(request.overrides), read(_extending(request))
     own = read(typed)
@@ -143,7 +144,7 @@ def layers_of(request: Request, config: Config, schema: Schema, last: Sequence[s
     layers = Layers(recipe, own, fixed)
     layers.notes += dict.fromkeys(
         f"verl{f' {schema.release}' if schema.release else ''} spells {before.key} as {after.key}"
-        for before in parse_overrides(typed)
+        for before in unpacked(parse_overrides(typed))
         if before.key != (after := schema.spelled(before)).key
     )
     if config.is_unread:

@@ -1,13 +1,19 @@
 """The keys that each release of verl has with each engine, and the names that they have had."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import Problem, closest
 from orchestrator.frameworks.verl.engines import ENGINE, ENGINES, FSDP
-from orchestrator.frameworks.verl.overrides import Override, is_within, setting, values_by_key
+from orchestrator.frameworks.verl.overrides import (
+    Override,
+    is_within,
+    setting,
+    values_by_key,
+    with_value,
+)
 from orchestrator.frameworks.verl.releases import RELEASES
 
 Keys = Mapping[str, tuple[str, ...]]
@@ -44,6 +50,7 @@ _MOVED = {
         for name in ("enable", "enable_resource_pool", "n_gpus_per_node", "nnodes", "rollout")
     },
 }
+_WITH_MOVED_KEYS = ("custom_reward_function", "reward_model", "reward_model.model")
 # So alike that it is a slip of the hand, and no new key of a later release.
 _TYPO = 0.93
 
@@ -80,6 +87,16 @@ def added(key: str, value: str | int) -> Override:
     """A setting that works whether or not verl's YAML has the key."""
     everywhere = all(known_keys(engine).get(key) == RELEASES for engine in ENGINES)
     return replace(setting(key, value), prefix="" if everywhere else "++")
+
+
+def unpacked(overrides: Iterable[Override]) -> Iterator[Override]:
+    """A mapping of older reward keys as one override for each, since they are moved one by one."""
+    for each in overrides:
+        if each.key in _WITH_MOVED_KEYS and each.prefix != "~" and isinstance(each.value, dict):
+            for name, value in each.value.items():
+                yield from unpacked([with_value(replace(each, key=f"{each.key}.{name}"), value)])
+        else:
+            yield each
 
 
 @dataclass(frozen=True)
@@ -153,6 +170,16 @@ class Schema:
             ):
                 yield each
 
+    def meant_by(self, key: str) -> str | None:
+        """The key of the same section, if this one is an evident typo of it."""
+        section, dot, name = key.rpartition(".")
+        if self.may_have(key):
+            return None
+        keys = known_keys(self.engine or FSDP)
+        beside = [_last(k) for k in keys if k.rpartition(".")[0] == section and self.may_have(k)]
+        match = closest(name, beside, _TYPO)
+        return match and section + dot + match
+
     def problem(self, override: Override) -> Problem | None:
         """For one that is unlisted. None where only the image's verl can tell."""
         key = override.key
@@ -173,13 +200,10 @@ class Schema:
                 f"leave it out, or name an image with verl {releases[-1]} with --image",
             )
         known = [each for each in known_keys(self.engine) if self.may_have(each)]
-        return _unknown(override, known, "verl") if self.release or _is_typo(key, known) else None
-
-
-def _is_typo(key: str, known: list[str]) -> bool:
-    section, _, name = key.rpartition(".")
-    beside = [_last(each) for each in known if each.rpartition(".")[0] == section]
-    return bool(closest(name, beside, _TYPO)) or any(each.endswith(f".{key}") for each in known)
+        is_wrong = (
+            self.release or self.meant_by(key) or any(each.endswith(f".{key}") for each in known)
+        )
+        return _unknown(override, known, "verl") if is_wrong else None
 
 
 def _unknown(override: Override, known: list[str], trainer: str) -> Problem:

@@ -2,25 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from orchestrator.errors import BadInput
+from orchestrator.frameworks.common.merge_scripts import merge_script
+from orchestrator.frameworks.verl.batches import ACTOR
 from orchestrator.frameworks.verl.configs import overrides_in
 from orchestrator.frameworks.verl.engines import MEGATRON, VEOMNI, Settings, engine_of
 from orchestrator.frameworks.verl.models import ACTOR_MODEL
 from orchestrator.frameworks.verl.overrides import values_by_key
 from orchestrator.models.framework import Launch, Merger
-from orchestrator.node import in_image
 from orchestrator.node.in_image.convert import INPUT, MERGED
 
 _MODEL = "actor_rollout_ref.model"
 _DEFAULT_LORA_ALPHA = 16
-_ACTOR = "actor_rollout_ref.actor"
-_CONTENTS = f"{_ACTOR}.checkpoint.save_contents"
+_CONTENTS = f"{ACTOR}.checkpoint.save_contents"
 _WITH_MODEL = f"'{_CONTENTS}=[model,optimizer,extra,hf_model]'"
-# Passed as text, since the container of an export has none of `node/` as files.
-_FOR_VEOMNI = Path(in_image.__file__).with_name("merge_verl_veomni.py")
-_EXPERT_PARALLEL = f"{_ACTOR}.veomni.expert_parallel_size"
+_EXPERT_PARALLEL = f"{ACTOR}.veomni.expert_parallel_size"
 _SPLIT_EXPERTS = f"with {_EXPERT_PARALLEL} above 1, verl saves the experts in a form that "
 _SPLIT_EXPERTS += "neither its merger nor clusterctl export can make a model of"
 
@@ -34,8 +31,8 @@ def warnings(settings: Settings) -> Iterator[str]:
     if _splits_experts(settings):
         yield _SPLIT_EXPERTS
     # Otherwise Megatron saves its weights through a bridge, as a Hugging Face folder.
-    has_bridge = settings.get(f"{_ACTOR}.megatron.use_mbridge", True)
-    is_sharded = settings.get(f"{_ACTOR}.megatron.use_dist_checkpointing") or not has_bridge
+    has_bridge = settings.get(f"{ACTOR}.megatron.use_mbridge", True)
+    is_sharded = settings.get(f"{ACTOR}.megatron.use_dist_checkpointing") or not has_bridge
     has_model = "hf_model" in str(settings.get(_CONTENTS))
     if engine_of(settings) == MEGATRON and is_sharded and not has_model:
         yield f"clusterctl export cannot merge this job's shards; for a model, add {_WITH_MODEL}"
@@ -65,8 +62,9 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
         return _saved_whole(settings, actor, own, trusts)
     if _splits_experts(settings):
         raise BadInput(_SPLIT_EXPERTS, "clusterctl download RUN --checkpoint fetches the shards")
-    is_veomni = engine_of(settings) == VEOMNI
-    program = ["-c", _FOR_VEOMNI.read_text()] if is_veomni else ["-m", "verl.model_merger"]
+    program = ["python3", "-m", "verl.model_merger"]
+    if engine_of(settings) == VEOMNI:
+        program = merge_script("merge_verl_veomni.py")
     # The merger writes 0, which turns the adapter off, unless the checkpoint has noted the value.
     alpha = {"lora_alpha": settings.get(f"{_MODEL}.lora_alpha", _DEFAULT_LORA_ALPHA)}
     has_own_adapter = bool(settings.get(f"{_MODEL}.lora_adapter_path"))
@@ -74,7 +72,7 @@ def merger(launch: Launch, checkpoint: str, files: Sequence[str]) -> Merger:
     return Merger(
         files=[name for name in own if not re.search(r"/(optim|extra_state)_world_size_", name)],
         command=[
-            *("python3", *program, "merge", "--backend", "fsdp"),
+            *(*program, "merge", "--backend", "fsdp"),
             *("--local_dir", f"{INPUT}/{actor}", "--target_dir", MERGED),
             *(["--trust-remote-code"] if trusts else []),
         ],

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from orchestrator.errors import BadInput, Problem
 from orchestrator.frameworks.verl import batches, configs, pools
 from orchestrator.frameworks.verl.engines import Settings
-from orchestrator.frameworks.verl.keys import Schema
+from orchestrator.frameworks.verl.keys import Schema, unpacked
 from orchestrator.frameworks.verl.overrides import (
     Override,
     is_reference,
@@ -35,7 +35,7 @@ def asked(recipe: Recipe, words: Sequence[str]) -> Asked:
     flags, typed = configs.split_flags(words)
     config = configs.read(of_recipe | flags, recipe, is_local=True)
     given = parse_overrides([*recipe.overrides, *config.overrides, *typed])
-    settings = values_by_key(map(Schema(None).spelled, given))
+    settings = values_by_key(map(Schema(None).spelled, unpacked(given)))
     return Asked(
         nodes=pools.count(settings, pools.NODES),
         gpus_per_node=pools.count(settings, pools.GPUS),

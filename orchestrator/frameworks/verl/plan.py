@@ -138,7 +138,11 @@ def plan(request: Request) -> Launch:
         command=[*configs.PROGRAM, *arguments],
         env=CPU_ENV if request.on_cpu else {},
         notes=notes,
-        warnings=[*_warnings(settings, request, config, own_keys, release), *memory.warnings],
+        warnings=[
+            *checks.file_warnings(config, schema),
+            *_warnings(settings, request, config, own_keys, release),
+            *memory.warnings,
+        ],
         memory=memory.memory,
         on_gpus=on_gpus,
         save_every=_interval(settings, "trainer.save_freq"),
