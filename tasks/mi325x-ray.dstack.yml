@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 7986fb0724deff5f
-# clusterctl-seal v1 ebd5cf584931ecde
+  clusterctl_fit: 11d35c0153b2a2e4
+# clusterctl-seal v1 c490dc759ddcfe10

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import BadInput
 from orchestrator.frameworks import framework
+from orchestrator.frameworks.common.settings import scratch_warnings
 from orchestrator.models.cluster import ClusterSpec, digest
 from orchestrator.models.framework import Asked, Framework, Launch, Request, Source
 from orchestrator.models.recipe import Checkout, Recipe
@@ -209,7 +210,14 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
         fleet = cluster.fleet_name if cluster else None
         origin = branch.origin_of(submission.origin, request, launch, fleet, submission.record_of)
     rows, notes = preview(request, launch)
-    launch = replace(launch, notes=[*launch.notes, *notes])
+    mounts = [
+        f"{at} is mounted from the hosts, unless the image has it" for at in launch.host_paths
+    ]
+    launch = replace(
+        launch,
+        notes=[*launch.notes, *notes, *mounts],
+        warnings=[*launch.warnings, *scratch_warnings(launch.command, request)],
+    )
     _log_notes(request, launch)
     return Plan(submission, run, request, launch, cluster, image, list(values), origin, rows)
 
@@ -217,8 +225,6 @@ def make_plan(submission: Submission, cluster: ClusterSpec | None) -> Plan:
 def _log_notes(request: Request, launch: Launch) -> None:
     for note in launch.notes:
         log.info("note: %s", note)
-    for path in launch.host_paths:
-        log.info("note: %s is mounted from the hosts, unless the image has it", path)
     for warning in launch.warnings:
         log.warning("%s", warning)
     if request.model and request.model.kind == "generated":

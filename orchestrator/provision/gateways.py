@@ -73,7 +73,8 @@ def require_unshared(logins: Mapping[str, Login], other_fleets: Sequence[Fleet])
                     f"{name} of the fleet {fleet.name} is behind {login.hostname} too, and dstack "
                     "allows a host name in only one fleet",
                     "name that fleet's hosts as well, to add these to it; for a second fleet, "
-                    "call the gateway by another name or by its address",
+                    "call the gateway by another name or by its address; if only the port has "
+                    f"changed, first: clusterctl fleet down --fleet {fleet.name}",
                 )
 
 

@@ -205,9 +205,13 @@ def test_a_real_verl_log_has_no_finding_and_hides_no_corpus_case(lab, trained):
     assert categories("".join(log)) == []
     first_step = next(at for at, line in enumerate(log) if " step:3 - " in line)
     early = first_step // 2
+    finish = next(at for at, line in enumerate(log) if "Final validation metrics" in line)
     for text, category in corpus_cases():
-        for at, end in ((early, first_step), (len(log) - 3, None)):
+        for at, end in ((early, first_step), (finish, finish)):
             assert categories("".join([*log[:at], text, "\n", *log[at:end]]))[0] == category
+        # Once training has finished, only reports of a peer's exit are no failure.
+        if diagnose_text(text)[0].rank not in ("lost-contact", "consequence"):
+            assert categories("".join([*log[:-3], text, "\n", *log[-3:]]))[0] == category
         # With both steps after it, the message is no cause of a failure.
         outlived = diagnose_text("".join([*log[:early], text, "\n", *log[early:]]))
         assert {each.rank for each in outlived} <= {"fallback", "warning"}, category

@@ -160,3 +160,10 @@ def test_each_tool_call_reaches_the_template_with_its_own_arguments(forks):
         '[{"name": "f"}]<|im_start|>assistant\n[city=Oslo]<|im_end|>\n',
         "<|im_start|>assistant\n[days=2]<|im_end|>\n",
     ]
+
+
+def test_rows_that_the_length_limit_cuts_are_counted(forks):
+    long = {"messages": [ROW["messages"][0], {"role": "assistant", "content": "four " * 200}]}
+    (forks.folder / "long.jsonl").write_text(f"{json.dumps(ROW)}\n{json.dumps(long)}\n")
+    log = train(forks, "cut", "--max-length=100", "--max-steps=1", data="long.jsonl")
+    assert "clusterctl: 1 of 2 rows reach --max-length 100, and are cut there" in log

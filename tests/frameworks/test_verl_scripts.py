@@ -412,3 +412,29 @@ _PLAIN = (
 @given(st.recursive(_PLAIN, lambda inner: st.lists(inner, max_size=3), max_leaves=4))
 def test_a_value_of_a_file_reads_back_from_its_override(value):
     assert parse_overrides([f"a={literal(value)}"])[0].value == value
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        ("trainer.save_freq=-1", "no checkpoint to recover from or to export"),
+        ("trainer.save_freq=0", "no checkpoint to recover from or to export"),
+        ("actor_rollout_ref.rollout.name=trtllm", "needs NVIDIA GPUs"),
+        ("actor_rollout_ref.rollout.name=sglang", "is built for vLLM"),
+        ("data.train_files=/tmp/d/a.parquet", "/tmp/d/a.parquet is in the containers' own /tmp"),
+        ("'data.val_files=[/mnt/a.parquet,/tmp/b.parquet]'", "/tmp/b.parquet is in the"),
+    ],
+)
+def test_a_pasted_setting_that_would_waste_the_run_gets_a_warning(words, warning):
+    assert not any(warning in each for each in plan("").launch.warnings)
+    assert any(warning in each for each in plan(words).launch.warnings)
+
+
+def test_ones_own_image_and_scratch_folders_get_no_warning():
+    words = "actor_rollout_ref.rollout.name=sglang trainer.validation_data_dir=/tmp/dumps"
+    assert plan(words, **ANY_IMAGE).launch.warnings == plan("", **ANY_IMAGE).launch.warnings
+
+
+def test_a_script_finds_the_mounted_paths_among_the_notes():
+    notes = plan("data.train_files=/mnt/a.parquet").launch.notes
+    assert "/mnt/a.parquet is mounted from the hosts, unless the image has it" in notes

@@ -194,3 +194,10 @@ def test_a_data_set_comes_from_the_hub_and_then_from_the_cache(server, monkeypat
     assert answers("team/sums") == ["2"]
     with pytest.raises(hub.HubError, match="the hub did not give team/other"):
         answers("team/other")
+
+
+def test_the_split_that_stands_in_for_train_is_named(monkeypatch, capsys):
+    loaded = {"validation": [{"question": "1+1?", "answer": "2"}]}
+    monkeypatch.setattr(hub, "load_data_set", lambda _: loaded)
+    assert len(list(cache.read_splits("hub", "team/sums", Conversion("gsm8k", {}))["train"])) == 1
+    assert "team/sums has no train split, so its split validation" in capsys.readouterr().out

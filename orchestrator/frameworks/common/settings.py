@@ -13,6 +13,7 @@ _TAKES_PATH = re.compile(r"path|file|dir|folder|data|load|ckpt|checkpoint|config
 _WRITES = re.compile(r"dir$|dump|save|output|log")
 # The container's own, whatever its image.
 _NEVER_MOUNTED = ("/dev", "/proc", "/run", "/sys", "/tmp")
+_IN_TMP = re.compile(r"""(?:^|[\s\[,'"])(/tmp/[^\s\],'"]+)""")
 
 
 def words_by_name(command: Sequence[str]) -> dict[str, str]:
@@ -35,13 +36,31 @@ def changed_settings(before: Sequence[str], after: Sequence[str]) -> list[str]:
     return [name for name in {**old, **new} if old.get(name) != new.get(name)]
 
 
-def host_paths(settings: Mapping[str, object], request: Request) -> dict[str, bool]:
-    """Each absolute path that the containers would lack, and whether the trainer writes it."""
+def _mounted(request: Request) -> list[str]:
     inputs = (request.model, request.data, request.eval_data)
-    mounted = [
-        *(*_NEVER_MOUNTED, request.cache_dir, str(PurePosixPath(request.checkpoint_dir).parent)),
+    return [
+        *(request.cache_dir, str(PurePosixPath(request.checkpoint_dir).parent)),
         *(*request.recipe.volumes, *(each.location for each in inputs if each)),
     ]
+
+
+def scratch_warnings(command: Sequence[str], request: Request) -> Iterator[str]:
+    """Of inputs under /tmp, which `host_paths` passes over."""
+    mounted = _mounted(request)
+    for key, value in ({} if request.on_cpu else words_by_name(command)).items():
+        name = key.rpartition(".")[2]
+        is_read = _TAKES_PATH.search(name) and not _WRITES.search(name)
+        for path in _IN_TMP.findall(value) if is_read else ():
+            if not any(PurePosixPath(path).is_relative_to(folder) for folder in mounted):
+                yield (
+                    f"{key}: {path} is in the containers' own /tmp, and not the hosts'; "
+                    "keep an input in another folder"
+                )
+
+
+def host_paths(settings: Mapping[str, object], request: Request) -> dict[str, bool]:
+    """Each absolute path that the containers would lack, and whether the trainer writes it."""
+    mounted = [*_NEVER_MOUNTED, *_mounted(request)]
     found = {}
     for key, value in ({} if request.on_cpu else settings).items():
         name = key.rpartition(".")[2]

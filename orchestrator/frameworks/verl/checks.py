@@ -126,7 +126,18 @@ def group_problems(settings: Settings, fixed: Collection[str]) -> Iterator[Probl
         yield Problem(_NO_GROUPS, f"{batches.SAMPLES}=5")
 
 
-def warnings(settings: Settings) -> Iterator[str]:
+def warnings(settings: Settings, request: Request) -> Iterator[str]:
+    every = settings.get("trainer.save_freq")
+    if isinstance(every, int) and every <= 0:
+        yield (
+            f"with trainer.save_freq={every} there is no checkpoint to recover from or to export; "
+            "give the steps between saves"
+        )
+    engine = settings.get(f"{ROLLOUT}.name")
+    if engine == "trtllm":
+        yield f"the trtllm rollout needs NVIDIA GPUs; on AMD's, give {ROLLOUT}.name=vllm"
+    elif engine == "sglang" and "vllm" in (request.image or ""):
+        yield f"{request.image} is built for vLLM; for SGLang, give an --image that has it"
     if batches.SAMPLES in settings and batches.lacks_groups(settings):
         yield _NO_GROUPS
     for key, path in settings.items():

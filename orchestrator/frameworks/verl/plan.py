@@ -193,7 +193,7 @@ def _warnings(
     settings: Settings, request: Request, config: Config, own_keys: set[str], release: str | None
 ) -> Iterator[str]:
     yield from lengths.warnings(settings, release)
-    yield from checks.warnings(settings)
+    yield from checks.warnings(settings, request)
     yield from pasted.warnings(settings)
     yield from merger.warnings(settings)
     yield from (f"{problem.message}, as in {problem.hint}" for problem in pools.unsized(settings))

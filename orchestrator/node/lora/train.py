@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+from ..container import say
 from .options import add_options
 from .rows import read_rows
 from .served import WEIGHTS, ServedNames
@@ -115,6 +116,13 @@ def _attention() -> str:
     return "flash_attention_2"
 
 
+def _report_cut_rows(rows: Any, limit: int) -> None:
+    """TRL cuts them without a word."""
+    cut = sum(len(row["input_ids"]) >= limit for row in rows.select_columns("input_ids"))
+    if cut:
+        say(f"{cut} of {len(rows)} rows reach --max-length {limit}, and are cut there")
+
+
 def train(options: argparse.Namespace) -> None:
     on_gpu = not options.cpu
     if options.cpu:
@@ -172,6 +180,8 @@ def train(options: argparse.Namespace) -> None:
         ),
         callbacks=[Checkpoints(options), StepLines()],
     )
+    if config.process_index == 0:
+        _report_cut_rows(trainer.train_dataset, options.max_length)
     trainer.remove_callback(PrinterCallback)
     trainer.train(resume_from_checkpoint=options.resume_from)
     if torch.distributed.is_initialized():

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
+from ..container import say
 from . import hub, toy
 from .formats import Conversion, Row
 from .readers import DataError, Located, find_splits, read_rows
@@ -48,7 +49,10 @@ def read_splits(kind: str, location: str, convert: Conversion) -> dict[str, Iter
     else:
         loaded = hub.load_data_set(location)
         # A set for evaluation may have a test split alone.
-        own = {"train": loaded["train" if "train" in loaded else next(iter(loaded))]}
+        first = "train" if "train" in loaded else next(iter(loaded))
+        if first != "train":
+            say(f"{location} has no train split, so its split {first} is used")
+        own = {"train": loaded[first]}
         own.update({"test": loaded["test"]} if "train" in loaded and "test" in loaded else {})
         splits = {name: _numbered(f"{location} {name}", rows) for name, rows in own.items()}
     return {name: _not_empty(convert(rows), location) for name, rows in splits.items()}
