@@ -134,6 +134,7 @@ class Needs:
     generate_model: bool
     seed: int
     shards: int
+    # Empty with no revision to record there, so that the next run's needs can equal this one's.
     run_folder: str
     # By hub name: the path that the trainer is given, and the revision that is to be there.
     links: dict[str, str]
@@ -172,7 +173,7 @@ def needs_of(options: argparse.Namespace, config: Any, version: str) -> Needs:
         generate_model=options.generate_model,
         seed=config.data.get("seed") or 0,
         shards=actor.rollout.tensor_model_parallel_size,
-        run_folder=run_folder,
+        run_folder=run_folder if links else "",
         links=links,
         revisions=_choose_revisions(list(links), run_folder),
         length=_length(config, version) if options.check_epochs else None,
