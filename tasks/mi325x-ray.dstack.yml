@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 11d35c0153b2a2e4
-# clusterctl-seal v1 c490dc759ddcfe10
+  clusterctl_fit: 65e867272b47616e
+# clusterctl-seal v1 532a26895eef0f2b

@@ -227,6 +227,12 @@ def test_the_rows_suit_the_reward(cli, words, label, asks_for_a_box, warns):
     assert ("without </think>" in result.err) == warns
 
 
+def test_a_reward_that_the_trainer_lacks_is_warned_of(cli):
+    said = dry_run(cli, "slime-qwen3-4b", "--", "--rm-type", "maths").err
+    assert "--rm-type maths is not" in said and "did you mean math?" in said
+    assert "--rm-type" not in dry_run(cli, "slime-qwen3-4b", "--", "--rm-type", "boxed_f1").err
+
+
 @pytest.mark.parametrize(
     ("recipe", "words", "interval", "lost"),
     [

@@ -220,6 +220,12 @@ def test_an_older_reward_key_within_a_mapping_is_moved_too(words, key, value):
     assert sent(plan(words, recipe_with("team/verl:1", "0.9")))[f"reward.{key}"] == value
 
 
+def test_an_older_reward_key_set_to_null_leaves_the_newer_one_as_verl_does():
+    old, new = "custom_reward_function.path", "reward.custom_reward_function.path"
+    assert sent(plan(f"{new}=/code/r.py {old}=null"))[new] == "/code/r.py"
+    assert sent(plan(f"{old}=/code/r.py {old}=null"))[new] is None
+
+
 def test_a_misspelt_key_in_a_file_is_warned_of():
     flags = config_file(f"{BASED}data: {{train_batch_sise: 4, of_my_own: 1, seed: 1}}\nlr: 1")
     (warning,) = plan(flags).launch.warnings

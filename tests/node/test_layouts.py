@@ -239,8 +239,17 @@ def prepare(monkeypatch, *words):
         main.main()
 
 
-def test_one_turns_loss_mask_leaves_veomni_the_other_turns_to_learn(monkeypatch):
-    skipped = REPLY | {"loss_mask": 0}
+@pytest.mark.parametrize("key", ["loss_mask", "weight"])
+def test_lora_refuses_a_reply_that_is_marked_as_not_to_be_learned(key):
+    with pytest.raises(DataError, match=f"'{key}' of 0"):
+        convert({"messages": [QUESTION, REPLY | {key: 0}, QUESTION, REPLY]})
+    usual = [QUESTION | {key: 0}, REPLY | {key: 1}]
+    assert convert({"messages": usual}) == {"messages": usual}
+
+
+@pytest.mark.parametrize("key", ["loss_mask", "weight"])
+def test_one_turns_loss_mask_leaves_veomni_the_other_turns_to_learn(monkeypatch, key):
+    skipped = REPLY | {key: 0}
     write("a.jsonl", [{"messages": [QUESTION, *each]} for each in ([REPLY], [skipped, REPLY])])
     prepare(
         monkeypatch, "--columns={}", "--data", "text-messages", "path", "a.jsonl", "o/a.parquet"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.errors import Problem
+from orchestrator.errors import Problem, choices_hint
 from orchestrator.frameworks.common.flags import Settings
 
 _TYPE = "--rm-type"
@@ -10,6 +10,11 @@ _TYPE = "--rm-type"
 _READS_A_BOX = ("math", "deepscaler", "gemma_math")
 # Each takes the answer out of its box, and then looks for what was around it.
 _NEVER_RIGHT = tuple(f"boxed_{name}" for name in (*_READS_A_BOX, "dapo"))
+# slime's, and then those that only Miles has. A fork or a row's metadata may name another.
+_KNOWN = (
+    *("math", "deepscaler", "dapo", "f1", "gpqa", "ifbench", "random", "remote_rm"),
+    *("gemma_math", "deterministic_random"),
+)
 
 
 def _built_in(settings: Settings) -> str:
@@ -33,6 +38,11 @@ def problems(settings: Settings) -> Iterator[Problem]:
 def warnings(settings: Settings) -> list[str]:
     needs = {"deepscaler": "</think>", "dapo": "a line 'Answer: ...'"}
     name = _built_in(settings)
+    if name and name.removeprefix("boxed_") not in _KNOWN:
+        return [
+            f"{_TYPE} {name} is not one of upstream's rewards, so the first rollout would fail; "
+            f"{choices_hint(name, _KNOWN)}"
+        ]
     if name not in needs:
         return []
     return [

@@ -134,8 +134,15 @@ def layers_of(request: Request, config: Config, schema: Schema, last: Sequence[s
     """`last` follows the recipe's overrides, and stays whatever the configuration."""
 
     def read(words: list[str]) -> list[Override]:
-        given = unpacked(parse_overrides(words))
-        return [reward.placed(schema.spelled(each), request) for each in given]
+        given = list(unpacked(parse_overrides(words)))
+        keys = {each.key for each in given}
+        return [
+            moved
+            for each in given
+            if (moved := reward.placed(schema.spelled(each), request)).key == each.key
+            # To verl, an older key that is null is unset, and leaves the newer one as it is.
+            or not (each.value is None and moved.key in keys)
+        ]
 
     typed, extending = list(request.overrides), read(_extending(request))
     own = read(typed)

@@ -154,6 +154,23 @@ def _messages(cells: Cells, _: int) -> Row:
     return {"messages": messages, **({"tools": cells.take("tools")} if has_tools else {})}
 
 
+def _masking_key(turn: Turn) -> str | None:
+    """The key that marks a reply as not to be learned: VeOmni's, or OpenAI's."""
+    keys = ("loss_mask", "weight") if turn["role"] == "assistant" else ()
+    return next((key for key in keys if turn.get(key) == 0), None)
+
+
+def _whole_messages(cells: Cells, index: int) -> Row:
+    """For a trainer that learns every turn."""
+    converted = _messages(cells, index)
+    for key in filter(None, map(_masking_key, converted["messages"])):
+        raise DataError(
+            f"a reply has a '{key}' of 0, and this trainer learns every turn. Take that reply or "
+            "its mark out, or train with the VeOmni recipe, which does not learn it"
+        )
+    return converted
+
+
 def _text_messages(cells: Cells, index: int) -> Row:
     """For a trainer whose template reads only a turn's role and content."""
     converted = _messages(cells, index)
@@ -169,9 +186,10 @@ def _text_messages(cells: Cells, index: int) -> Row:
 def with_every_loss_mask(rows: list[Row]) -> list[Row]:
     """Where one turn has a mask, parquet gives all others a null, which VeOmni takes for 0."""
     every_turn = [turn for row in rows for turn in row["messages"]]
-    if any("loss_mask" in turn for turn in every_turn):
+    if any("loss_mask" in turn or _masking_key(turn) for turn in every_turn):
         for turn in every_turn:
-            turn["loss_mask"] = int(turn.get("loss_mask", turn["role"] == "assistant") == 1)
+            usual = turn["role"] == "assistant" and not _masking_key(turn)
+            turn["loss_mask"] = int(turn.get("loss_mask", usual) == 1)
     return rows
 
 
@@ -180,7 +198,7 @@ FORMATS: dict[str, Callable[[Cells, int], Row]] = {
     "own-reward": _for_own_reward,
     "prompt-label": _prompt_and_label,
     "boxed-answer": _boxed_answer,
-    "messages": _messages,
+    "messages": _whole_messages,
     "text-messages": _text_messages,
 }
 
