@@ -18,7 +18,6 @@ from tests.fake.jobs import checkpoint_files
 from tests.lab.sysfs import write
 from tests.simulated.conftest import JOB, SHARED, finished, job, story, trainers
 
-pytestmark = pytest.mark.slow
 RATE = "actor_rollout_ref.actor.optim.lr"
 VALIDATION = "val-core/openai/gsm8k/acc/mean@1"
 
@@ -37,6 +36,7 @@ def weights_in(folder):
     return [zipfile.ZipFile(part).read("weights").split()[0].decode() for part in parts]
 
 
+@pytest.mark.slow
 def test_an_export_gathers_every_shard_and_gets_its_name_last(world):
     world.script.writes_results = True
     world.script.metrics = {3: {VALIDATION: 0.9}, 6: {VALIDATION: 0.2}}
@@ -73,6 +73,7 @@ def test_an_export_gathers_every_shard_and_gets_its_name_last(world):
     assert "step 9 is not complete without gpu-2" in world.clusterctl("export", expect=3).err
 
 
+@pytest.mark.slow
 def test_results_outlive_a_host_and_the_fleet(trained):
     shown = trained.clusterctl("samples", "--json").json["samples"]
     assert [each["response"] for each in shown[::7]] == ["9 19", "9 0"]
@@ -89,6 +90,7 @@ def test_results_outlive_a_host_and_the_fleet(trained):
     assert weights_in(trained.hosts["gpu-2"].path("/models/a")) == ["9"] * 4
 
 
+@pytest.mark.slow
 def test_a_finished_run_trains_further_and_its_idle_time_is_not_charged(trained):
     assert "--steps N" in trained.clusterctl("resume", expect=2).err
     assert "no further" in trained.clusterctl("resume", "--steps=9", expect=2).err
@@ -142,6 +144,7 @@ def test_a_branch_on_other_hosts_recovers_before_its_first_save_and_protects_its
     assert "optim.lr" in trained.clusterctl("metrics", "a", "b").out
 
 
+@pytest.mark.slow
 def test_rm_asks_frees_the_gpus_and_spares_what_is_not_the_runs(trained):
     assert "never exported" in trained.clusterctl("rm", "a", expect=2).err
     trained.hosts["gpu-2"].cut_off = True
@@ -215,6 +218,7 @@ def test_rm_tells_of_a_local_runs_checkpoints_within_its_own_folder(cli):
     assert not RunStore("a").folder.exists()
 
 
+@pytest.mark.slow
 def test_a_branch_that_has_no_step_left_to_train_is_no_success(trained):
     words = [
         word for word in job("--skip-check", "--from=a", name="b") if "training_steps" not in word
@@ -232,6 +236,7 @@ def test_a_branch_that_has_no_step_left_to_train_is_no_success(trained):
     assert verdicts.of_clean_exit(record, None)[0] == "failed"
 
 
+@pytest.mark.slow
 def test_a_branch_of_an_unsaved_branch_is_compared_with_the_run_that_saved(trained):
     record = RunStore("a").read()
     first = Origin.of(record, 3).model_copy(update={"command": ["the grandparent's"]})
@@ -239,6 +244,7 @@ def test_a_branch_of_an_unsaved_branch_is_compared_with_the_run_that_saved(train
     assert Origin.of(record, 3).command == first.command != Origin.of(record, 6).command
 
 
+@pytest.mark.slow
 def test_a_download_replaces_only_what_it_brought_itself(cli):
     outputs = local_run(outputs_dir=True) / "outputs"
     write(outputs / "README.md", "the trainer's")
