@@ -155,4 +155,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
+    gc.freeze()  # collecting on the way out would take a tenth of a dry run's time
     sys.exit(status)
