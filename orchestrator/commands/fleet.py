@@ -222,7 +222,7 @@ def up(request: FleetRequest) -> Fleet:
                 f"dstack has a fleet named {name}, with other hosts behind the same gateway",
                 f"remove it first (dstack fleet delete {name}), or choose another --name",
             )
-        dstack.apply_fleet(text)
+        registration.apply(dstack, text)
         # Saved before the wait, so that `fleet down` can undo an interrupted start.
         fleets.save_fleet(fleet)
         with inspection.connected(logins) as connections:

@@ -1,7 +1,7 @@
 """Adding hosts to a dstack fleet, and deleting it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import Failed, Unreachable
@@ -68,20 +68,25 @@ def _state(instance: "Instance | None") -> str:
     return "unreachable" if instance.unreachable else instance.status
 
 
+def apply(dstack: "Dstack", text: str) -> None:
+    _ask_until_taken(lambda: dstack.apply_fleet(text))
+
+
 def delete(dstack: "Dstack", name: str) -> None:
     if dstack.instances(name) is not None:
-        _ask_to_delete(dstack, name)
+        _ask_until_taken(lambda: dstack.delete_fleet(name))
     wait_for_deletion(dstack, name)
 
 
-def _ask_to_delete(dstack: "Dstack", name: str) -> None:
+def _ask_until_taken(request: Callable[[], None]) -> None:
+    """dstack refuses to change a fleet while its own background task holds it."""
     for _ in Wait(60, interval=1):
         try:
-            return dstack.delete_fleet(name)
+            return request()
         except Failed as error:
-            if "Try again later" not in str(error):  # dstack is processing the fleet
+            if "Try again later" not in str(error):
                 raise
-    return dstack.delete_fleet(name)
+    return request()
 
 
 def wait_for_deletion(dstack: "Dstack", name: str) -> None:
@@ -94,7 +99,7 @@ def wait_for_deletion(dstack: "Dstack", name: str) -> None:
 
 def shrink(dstack: "Dstack", name: str, text: str, count: int) -> None:
     """Applies a file with that many of its hosts, and waits until the others have left."""
-    dstack.apply_fleet(text)
+    apply(dstack, text)
     for wait in Wait(300):
         if len(dstack.instances(name) or []) <= count:
             return

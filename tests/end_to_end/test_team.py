@@ -67,7 +67,8 @@ def test_fleet_up_repairs_an_agent_that_is_stopped_and_one_that_is_gone(lab):
         lab.ssh(host, "systemctl --quiet disable --now dstack-shim")
     lab.ssh("gpu-4", "rm /usr/local/bin/dstack-shim")
     said = lab.clusterctl("fleet", "up", *lab.machines, env=ADA).err
-    assert ("stopped on gpu-3" in said, "missing on gpu-4" in said) == (True, True)
+    assert "stopped on gpu-3" in said
+    assert "installed anew on gpu-4" in said
     others = ["--exclude=gpu-[1-2,5]", "--image=lab/plain:1", "--json"]
     assert len(lab.clusterctl("ray", "up", *others).json["nodes"]) == 2
     lab.clusterctl("ray", "down")

@@ -14,7 +14,7 @@ from orchestrator.cli.main import run
 from orchestrator.clients.jobs.ray import RayJobs
 from orchestrator.commands import ray
 from orchestrator.errors import BadInput, Failed, Unreachable
-from orchestrator.provision import dstack_server
+from orchestrator.provision import dstack_server, registration
 from orchestrator.store.fleets import require_fleet
 from orchestrator.util.polling import Wait
 
@@ -65,7 +65,7 @@ def a_busy_fleet():
     with pytest.raises(Failed):
         dstack.delete_fleet(FLEET)
     config = yaml.safe_load(Path(f"fleets/{FLEET}.dstack.yml").read_text())
-    dstack.apply_fleet(yaml.safe_dump(config))
+    registration.apply(dstack, yaml.safe_dump(config))
     with pytest.raises(BadInput):
         dstack.apply_fleet(yaml.safe_dump(config | {"placement": "any"}))
 
@@ -126,7 +126,8 @@ def hosts_behind_one_gateway():
     assert dstack.ssh_hosts(FLEET) == [first, last]
 
     def apply(*hosts, name=FLEET):
-        dstack.apply_fleet(yaml.safe_dump(config | {"name": name, "ssh_config": {"hosts": hosts}}))
+        changed = config | {"name": name, "ssh_config": {"hosts": hosts}}
+        registration.apply(dstack, yaml.safe_dump(changed))
 
     with pytest.raises(BadInput):
         apply(first)

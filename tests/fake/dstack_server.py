@@ -57,7 +57,7 @@ class Server:
         self.runs = []
         self._ids = itertools.count(1)
         # How many of the next requests arrive while the real one is processing the run or fleet.
-        self.racing_stops = self.racing_deletions = 0
+        self.racing_stops = self.racing_deletions = self.racing_updates = 0
 
     def fleet(self, name):
         fleet = self.fleets.get(name)
@@ -246,6 +246,12 @@ class FakeDstack:
         server, config = self._server, yaml.safe_load(text)
         FleetSpec.model_validate({"configuration": config, "profile": {}})
         if fleet := server.fleet(config["name"]):
+            if server.racing_updates:
+                server.racing_updates -= 1
+                raise Failed(
+                    "dstack refused to apply the fleet: Failed to update fleet: "
+                    "fleet is being processed currently. Try again later."
+                )
             server.update(fleet, config)
             return
         fleet = Fleet(config, server.clock.now + ADD_HOSTS_SECONDS)

@@ -100,6 +100,16 @@ def test_fleet_down_leaves_nothing_and_the_run_resumes_on_a_new_fleet(world):
     finished(world, repeated=[4])
 
 
+def test_a_change_of_hosts_that_races_with_dstacks_own_processing_is_made_again(world):
+    world.dstack.racing_updates = 2
+    world.clusterctl("fleet", "up", "gpu-1", "gpu-2")
+    world.until(lambda: len(world.dstack.fleet("amd-fleet").instances) == 2)
+
+    world.dstack.racing_updates = 1000
+    assert "Try again later" in world.clusterctl("fleet", "up", *world.hosts, expect=1).err
+    assert len(world.clusterctl("fleet", "status", "--json").json["hosts"]) == 2
+
+
 def test_requests_that_race_with_dstacks_own_processing_are_made_again(world):
     world.clusterctl(*job())
     world.dstack.racing_stops = world.dstack.racing_deletions = 2
