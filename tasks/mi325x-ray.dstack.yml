@@ -49,5 +49,5 @@ commands:
 
 # Tells clusterctl whether a task that is already running is this one.
 tags:
-  clusterctl_fit: 65e867272b47616e
-# clusterctl-seal v1 532a26895eef0f2b
+  clusterctl_fit: 53ff71aa27228b4b
+# clusterctl-seal v1 582b6e926a468a00

@@ -65,9 +65,9 @@ def submit(
     check_image: Annotated[str | None, Option("--check-image", hidden=True)] = None,
     check_binary: Annotated[str | None, Option("--check-binary", hidden=True)] = None,
     # Hydra's, so that a script's words need no `--` before them.
-    config_name: Annotated[str | None, Option("--config-name", hidden=True)] = None,
-    config_path: Annotated[str | None, Option("--config-path", hidden=True)] = None,
-    config_dir: Annotated[str | None, Option("--config-dir", hidden=True)] = None,
+    config_name: Annotated[str | None, Option("--config-name", "-cn", hidden=True)] = None,
+    config_path: Annotated[str | None, Option("--config-path", "-cp", hidden=True)] = None,
+    config_dir: Annotated[str | None, Option("--config-dir", "-cd", hidden=True)] = None,
     retries: policy_options.Retries = None,
     startup_timeout: policy_options.StartupTimeout = None,
     step_timeout: policy_options.StepTimeout = None,

@@ -12,6 +12,7 @@ from orchestrator.models.framework import HUB_NAME, Source
 from orchestrator.models.validation import host_path
 
 _ON_HOSTS = "host:"
+_AS_FOR_SCP = re.compile(r"[^/:]+:(/(?!/).*)")
 _FILE_NAME = re.compile(r".*\.(jsonl?|parquet|csv|tsv|txt)")
 # Reading weights through on every submit would take minutes; their size and time have to do.
 _MAX_HASHED_BYTES = 64 * 2**20
@@ -36,7 +37,14 @@ def resolve(text: str, flag: str, run_name: str, cache_dir: str | None) -> Sourc
         return Source("path", host_path(text.removeprefix(_ON_HOSTS), flag), run_name)
     if HUB_NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
         return Source("hub", text, text)
-    raise BadInput(f"{flag}: there is no '{text}'", "give a path that exists, or a hub name")
+    hint = "give a path that exists, or a hub name"
+    if remote := _AS_FOR_SCP.fullmatch(text):
+        hint = (
+            f"for a path that every host has, write {_ON_HOSTS}{remote[1]}, with the word host"
+            if cache_dir
+            else "--local reads only this machine, so copy it here"
+        )
+    raise BadInput(f"{flag}: there is no '{text}'", hint)
 
 
 def resolve_model(text: str, run_name: str, cache_dir: str | None) -> Source:

@@ -317,11 +317,25 @@ def test_megatron_is_chosen_as_the_release_does(words):
     assert "model_engine" not in sent(old) and sent(new)["model_engine"] == "megatron"
 
 
-def test_hydras_flags_need_no_dashes_before_them(cli):
-    result = cli(
-        "submit", "grpo-gsm8k", "--config-name=ppo_megatron_trainer", "--dry-run", "--json"
-    )
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--config-name=ppo_megatron_trainer",
+        "-cn ppo_megatron_trainer -cp config",
+        "-cd=config -cn=ppo_megatron_trainer",
+    ],
+)
+def test_hydras_flags_need_no_dashes_before_them(cli, flags):
+    result = cli("submit", "grpo-gsm8k", *flags.split(), "--dry-run", "--json")
     assert "model_engine=megatron" in result.json["command"]
+
+
+def test_sizes_that_suit_only_the_scripts_gpus_are_refused_with_the_change_of_gpus():
+    sizes = f"data.train_batch_size=12 {ACTOR}.ppo_mini_batch_size=12 {batches.SAMPLES}=5"
+    script = f"{sizes} trainer.nnodes=1 trainer.n_gpus_per_node=4"
+    assert sent(plan(script, gpu="MI325X:4"))["data.train_batch_size"] == 12
+    assert refusal(script).count("n_gpus_per_node=4 becomes trainer.n_gpus_per_node=8") == 1
+    assert "becomes" not in refusal(sizes, nodes=1)
 
 
 def test_a_file_of_ones_own_outranks_the_recipe_and_gives_way_to_the_command_line():

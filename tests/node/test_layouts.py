@@ -82,6 +82,29 @@ def test_half_a_question_is_refused_with_both_ways_on(extra, whole):
         assert found["messages"][0]["content"] == content
 
 
+@pytest.mark.parametrize(
+    "row_format", ["messages", "text-messages", "prompt-label", "boxed-answer"]
+)
+@pytest.mark.parametrize("label", [True, False, "True", "FALSE"])
+def test_the_verdict_on_a_completion_is_not_taken_for_the_answer(row_format, label):
+    row = {"prompt": "Why?", "completion": "7", "Label": label}
+    with pytest.raises(DataError, match=r"answer=completion.*answer=label"):
+        convert(row, row_format)
+    plain = convert({"prompt": "Why?", "answer": "7"}, row_format)
+    assert convert(row, row_format, answer="completion") == plain
+    assert convert(row | {"answer": "7"}, row_format) == plain
+    verdict = convert({"prompt": "Why?", "label": label}, row_format)
+    assert convert(row, row_format, answer="label") == verdict
+    assert len(list(Conversion(row_format, None)([("line 1", row)]))) == 1
+
+
+def test_a_reward_of_ones_own_gets_both_a_completion_and_its_verdict():
+    row = {"prompt": "Why?", "completion": "7", "label": True}
+    found = convert(row, "own-reward")
+    assert found["reward_model"]["ground_truth"] == "true"
+    assert found["extra_info"]["completion"] == "7"
+
+
 def test_an_empty_context_is_no_part_of_the_question():
     row = {"instruction": "Why?", "context": "", "input": None, "response": "7"}
     assert convert(row) == convert(row, prompt=r"{context}\n{instruction}")

@@ -97,6 +97,9 @@ def test_secrets_are_only_referred_to(cli, monkeypatch):
         (["--name", "../x"], "cannot name a run"),
         (["--min-busbw", "nan"], "above 0"),
         (["--local", "--nodes", "2"], "cannot go with --local"),
+        (["--model", "gpu-1:/models/a"], "write host:/models/a"),
+        (["--data", "me@gpu-1:/data/a.csv"], "write host:/data/a.csv"),
+        (["--local", "--data", "host:/data/a.csv"], "--local reads only this machine"),
     ],
 )
 def test_bad_flags_are_refused(cli, words, cause):

@@ -66,7 +66,7 @@ def engine_problems(settings: Settings, request: Request, release: str | None) -
 
 
 def job_problems(
-    settings: Settings, request: Request, release: str | None, gpus: int
+    settings: Settings, request: Request, release: str | None, gpus: int, resizing: str | None
 ) -> Iterator[Problem]:
     """Those that can be told only from all of the job's settings."""
     yield from releases.image_problems(settings, request, batches.uses_critic(settings))
@@ -75,6 +75,9 @@ def job_problems(
         yield Problem(f"the job needs {missing[0]}", "leave out the ~ that removes it")
         return
     of_sizes = batches.size_problems(settings, gpus, release)
+    if of_sizes and resizing:
+        # A refused plan prints no notes, and this one explains the count of GPUs.
+        of_sizes[0] = of_sizes[0]._replace(message=f"{of_sizes[0].message} ({resizing})")
     yield from batches.with_whole_fix(of_sizes, settings, gpus, release)
 
 

@@ -20,12 +20,10 @@ from orchestrator.frameworks.verl.overrides import (
 from orchestrator.models.framework import Asked, Request
 from orchestrator.models.recipe import Recipe
 from orchestrator.models.validation import check_numbers, host_path
+from orchestrator.node.trainers.verl import DELETES, KEEPS, KEEPS_ONE, PRUNING
 
 FOLDER, LOGGER, DEVICE = "trainer.default_local_dir", "trainer.logger", "trainer.device"
-_KEEPS = ("trainer.max_actor_ckpt_to_keep", "trainer.max_critic_ckpt_to_keep")
-_KEEPS_ONE = "trainer.remove_previous_ckpt_in_save"
-_DELETES = "trainer.del_local_ckpt_after_load"
-_OF_THE_RUN = (pools.NODES, pools.GPUS, FOLDER, *_KEEPS, _KEEPS_ONE, _DELETES)
+_OF_THE_RUN = (pools.NODES, pools.GPUS, FOLDER, *PRUNING)
 _CONTENTS = tuple(f"{part}.checkpoint.save_contents" for part in (batches.ACTOR, "critic"))
 
 
@@ -53,9 +51,9 @@ def _folder(settings: Settings) -> str | None:
 
 
 def _kept(settings: Settings) -> int | None:
-    if settings.get(_KEEPS_ONE):
+    if settings.get(KEEPS_ONE):
         return 1
-    counts = (settings.get(key) for key in _KEEPS)
+    counts = (settings.get(key) for key in KEEPS)
     return max((each for each in counts if type(each) is int and each > 0), default=None)
 
 
@@ -82,14 +80,23 @@ def _lacks(value: object, name: str) -> bool:
     return name not in _listed(value) and not is_reference(value)
 
 
-def _size_notes(given: Settings, request: Request, pool: pools.Pool) -> Iterator[str]:
+def _size(request: Request) -> str:
+    return f"the run has {request.nodes} x {request.gpus_per_node} GPUs"
+
+
+def resizing(given: Settings, request: Request, pool: pools.Pool) -> str | None:
+    """How the trainer's GPUs differ from those that the script was written for."""
     shape = {pools.NODES: pool.nodes, pools.GPUS: pool.gpus_per_node}
-    size = f"{request.nodes} x {request.gpus_per_node} GPUs"
-    if changed := {key: given[key] for key in shape if given.get(key, shape[key]) != shape[key]}:
-        now = words_of({key: shape[key] for key in changed})
-        yield f"{words_of(changed)} becomes {now}, since the run has {size}"
+    changed = {key: given[key] for key in shape if given.get(key, shape[key]) != shape[key]}
+    now = words_of({key: shape[key] for key in changed})
+    return f"{words_of(changed)} becomes {now}, since {_size(request)}" if changed else None
+
+
+def _size_notes(given: Settings, request: Request, pool: pools.Pool) -> Iterator[str]:
+    if change := resizing(given, request, pool):
+        yield change
     elif pools.NODES in given:
-        yield f"{pools.NODES}={pool.nodes}: the run has {size}"
+        yield f"{pools.NODES}={pool.nodes}: {_size(request)}"
     if others := sum(pools.other_groups(given)):
         idle = request.total_gpus - pool.gpus - others
         yield (
@@ -109,13 +116,13 @@ def notes(given: Settings, request: Request, pool: pools.Pool) -> Iterator[str]:
             "and continues no checkpoint that is there already"
         )
     if (kept := _kept(given)) is not None:
-        pruning = words_of({key: given[key] for key in (*_KEEPS, _KEEPS_ONE) if key in given})
+        pruning = words_of({key: given[key] for key in (*KEEPS, KEEPS_ONE) if key in given})
         yield (
             f"{pruning} becomes --keep-checkpoints {kept}, unless you give that; "
             "verl's own pruning sees one host only, and could remove the last checkpoint"
         )
-    if given.get(_DELETES):
-        yield f"{_DELETES} is left out, since it would delete a checkpoint at each resume"
+    if given.get(DELETES):
+        yield f"{DELETES} is left out, since it would delete a checkpoint at each resume"
     if given.get(DEVICE) == "npu":
         yield f"{DEVICE}=npu is left out, since it is for Ascend"
     if LOGGER in given and _lacks(given[LOGGER], "console"):
@@ -136,7 +143,7 @@ def warnings(settings: Settings) -> Iterator[str]:
 
 
 def problems(given: Settings) -> Iterator[Problem]:
-    for key in (pools.NODES, pools.GPUS, *_KEEPS):
+    for key in (pools.NODES, pools.GPUS, *KEEPS):
         value = given.get(key)
         if not (value in (None, "") or is_reference(value) or type(value) is int):
             yield Problem(f"{key} must be a whole number, not {value!r}", f"{key}=<number>")
@@ -144,7 +151,7 @@ def problems(given: Settings) -> Iterator[Problem]:
 
 def pruning_problems(settings: Settings) -> Iterator[Problem]:
     """For a key within a mapping, which `translated` does not take out."""
-    for key in (*_KEEPS, _KEEPS_ONE, _DELETES):
+    for key in PRUNING:
         if settings.get(key):
             message = f"with {key}, verl prunes on one host only and can remove the last checkpoint"
             yield Problem(message, "leave it out, and use --keep-checkpoints N")

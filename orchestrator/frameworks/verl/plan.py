@@ -108,7 +108,8 @@ def plan(request: Request) -> Launch:
         *(pools.unsized(settings) if release else ()),
     ]
     if not config.is_unread:
-        problems += checks.job_problems(settings, request, release, pool.gpus)
+        resizing = pasted.resizing(given, request, pool)
+        problems += checks.job_problems(settings, request, release, pool.gpus, resizing)
         problems += checks.group_problems(settings, layers.fixed)
     prepares_data = not own_keys >= set(_DATA_FILES)
     if prepares_data:

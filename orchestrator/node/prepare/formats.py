@@ -45,6 +45,18 @@ def _answer(cells: Cells) -> str:
     return as_text(value)
 
 
+def _refuse_verdict(cells: Cells) -> None:
+    """In TRL's unpaired preferences, `label` says whether `completion` is a good one."""
+    is_taken = "answer" not in cells.given and cells.first_of(USUAL_NAMES["answer"]) == "label"
+    is_verdict = is_taken and as_text(cells.peek("label")).strip().lower() in ("true", "false")
+    if is_verdict and cells.first_of(["completion"]) and not cells.is_of_release_1:
+        raise DataError(
+            "'label' looks like a verdict on 'completion', and would be taken for the answer. "
+            "Keep the rows where it is true and give --columns answer=completion; or, if it is "
+            "the answer, --columns answer=label"
+        )
+
+
 def _is_verls(cells: Cells) -> bool:
     return not cells.given and all(column in cells.row for column in _VERL_COLUMNS)
 
@@ -102,6 +114,7 @@ def _ask_for_a_box(prompt: list[Turn]) -> None:
 
 
 def _prompt_and_label(cells: Cells, _: int) -> Row:
+    _refuse_verdict(cells)
     prompt, label = _prompt_and_answer(cells)
     metadata = {"metadata": cells.take("metadata")} if cells.row.get("metadata") else {}
     return {"prompt": prompt, "label": label, **metadata}
@@ -136,6 +149,7 @@ def _messages(cells: Cells, _: int) -> Row:
     else:
         messages = turns.prompt(cells)
     if not name or "answer" in cells.given:
+        _refuse_verdict(cells)
         # Beside a bare result, the worked solution is the text to learn.
         has_reply = cells.first_of(USUAL_NAMES["answer"]) in REPLY_NAMES
         preferred = () if has_reply or cells.is_of_release_1 else ("solution",)

@@ -17,17 +17,11 @@ from typing import Any
 from ..container import problem_with, say, stop
 from ..git import check_out
 from ..ray.on_each_node import on_every_node, ready_every_node
+from ..trainers.verl import PRUNING
 from . import cache, hub, model_pins, toy
 from .epochs import Length
 from .formats import Conversion
 from .reward_trial import problem_with_reward
-
-_OWN_PRUNING = (
-    "max_actor_ckpt_to_keep",
-    "max_critic_ckpt_to_keep",
-    "remove_previous_ckpt_in_save",
-    "del_local_ckpt_after_load",
-)
 
 
 def _installed_verl() -> tuple[Path, str]:
@@ -71,10 +65,10 @@ def compose(words: list[str]) -> Any:
 
 def refuse_own_pruning(config: Any) -> None:
     """A submit takes these out of a command, and cannot out of a file that only the nodes have."""
-    for key in _OWN_PRUNING:
-        if config.trainer.get(key):
+    for key in PRUNING:
+        if config.trainer.get(key.removeprefix("trainer.")):
             raise stop(
-                f"with trainer.{key}, verl prunes on one host only and can remove the last "
+                f"with {key}, verl prunes on one host only and can remove the last "
                 "checkpoint; take it out of the configuration, and use --keep-checkpoints N"
             )
 

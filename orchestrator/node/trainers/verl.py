@@ -11,6 +11,12 @@ from .folders import Files, missing_files, numbered_folders
 from .records import Checkpoint
 from .step_lines import step_reader as step_reader
 
+# The settings with which verl removes checkpoints itself, seeing one host only.
+KEEPS = ("trainer.max_actor_ckpt_to_keep", "trainer.max_critic_ckpt_to_keep")
+KEEPS_ONE = "trainer.remove_previous_ckpt_in_save"
+DELETES = "trainer.del_local_ckpt_after_load"
+PRUNING = (*KEEPS, KEEPS_ONE, DELETES)
+
 _SHARD = re.compile(r"(\w+)/(model|optim|extra_state)_world_size_([0-9]{1,7})_rank_[0-9]+\.pt")
 # The driver writes this once every rank has saved, and the tracker after it.
 _DATA_ORDER = "data.pt"
