@@ -11,10 +11,10 @@ from orchestrator.commands.export import require_disk
 from orchestrator.commands.run_access import RunAccess
 from orchestrator.errors import BadInput
 from orchestrator.models.cluster import digest
-from orchestrator.models.run import Origin, RunRecord
+from orchestrator.models.run import RunRecord
 from orchestrator.node.host import run_folder
 from orchestrator.node.host.checkpoint_files import OWN_PREFIX
-from orchestrator.planning.branch import ORIGIN_FILE
+from orchestrator.planning.branch import ORIGIN_FILE, origin_at
 from orchestrator.runs import machines, stored_checkpoints
 from orchestrator.runs.machines import HERE, Machines
 from orchestrator.runs.stored_checkpoints import StepChoice
@@ -93,7 +93,7 @@ def _checkpoint(
     chosen = stored_checkpoints.choose(held, record, step)
     files = stored_checkpoints.files_of(held, chosen, record)
     target, size = folder / f"step-{chosen.step}", stored_checkpoints.size_of(files.values())
-    origin = Origin.of(record, chosen.step).model_dump_json(indent=1)
+    origin = origin_at(record, chosen.step).model_dump_json(indent=1)
     if run_folder.is_taken(str(target)):
         mark = target / ORIGIN_FILE
         if not mark.is_file() or mark.read_text() != origin:

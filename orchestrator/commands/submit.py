@@ -70,14 +70,14 @@ def submit(batch: Batch) -> list[Follower]:
 
 
 def _require_local_modules(framework_name: str) -> None:
-    needed = framework(framework_name).local_modules or ()
+    trainer = framework(framework_name)
+    needed = trainer.local_modules or ()
     if missing := [module for module in needed if importlib.util.find_spec(module) is None]:
         fix = "in clusterctl's checkout, with Python 3.10 to 3.12: pip install '.[local]'"
-        if "veomni" in missing:
-            fix += "; then, with 3.11 or 3.12: pip install --no-deps --group no-deps"
+        more = [how for module, how in trainer.local_installs.items() if module in missing]
         raise BadInput(
             f"--local needs {' and '.join(missing)}, which this Python does not have",
-            fix,
+            "; then, ".join([fix, *more]),
         )
 
 

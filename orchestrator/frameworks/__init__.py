@@ -5,7 +5,8 @@ import importlib
 import pkgutil
 
 from orchestrator.errors import BadInput, choices_hint
-from orchestrator.models.framework import Framework
+from orchestrator.models.framework import Framework, Source
+from orchestrator.models.run import RunSpec
 
 
 def framework_names() -> list[str]:
@@ -18,3 +19,9 @@ def framework(name: str) -> Framework:
         raise BadInput(f"there is no framework '{name}'", choices_hint(name, framework_names()))
     found: Framework = importlib.import_module(f"{__name__}.{name}").FRAMEWORK
     return found
+
+
+def inputs_of(spec: RunSpec) -> dict[str, Source]:
+    """What the run trains with, by purpose. `spec.sources` is what clusterctl readies for it."""
+    named = framework(spec.framework).named_inputs(spec.launch, spec.sources.get("model"))
+    return spec.sources | named

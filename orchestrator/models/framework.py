@@ -233,3 +233,7 @@ class Framework:
     branch_words: Callable[[Sequence[str], Sequence[str]], list[str]] | None = None
     # As `step_reader`, for what the user should be told of a line.
     note_reader: Callable[[], Callable[[str], str | None]] | None = None
+    # By each of `local_modules` that the `local` extra lacks: how to install it.
+    local_installs: Mapping[str, str] = field(default_factory=dict)
+    # Given the run's model: what its command names in place of that and of the data, by purpose.
+    named_inputs: Callable[[Launch, Source | None], dict[str, Source]] = lambda launch, model: {}

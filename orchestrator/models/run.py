@@ -60,7 +60,7 @@ class Origin(BaseModel, frozen=True):
     first_words: list[str] = []
 
     @classmethod
-    def of(cls, record: "RunRecord", step: int) -> "Origin":
+    def of(cls, record: "RunRecord", step: int, model: Source | None = None) -> "Origin":
         # A branch's first checkpoint holds the optimizer of the run that saved it.
         earlier = record.spec.origin
         saver = earlier if earlier and earlier.step == step else record.spec.launch
@@ -71,7 +71,7 @@ class Origin(BaseModel, frozen=True):
             gpus=record.spec.nodes * record.spec.gpus_per_node,
             command=saver.command,
             total_steps=record.progress.total_steps,
-            model=model.location if (model := record.spec.sources.get("model")) else None,
+            model=model.location if model else None,
         )
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.errors import BadInput
-from orchestrator.frameworks import framework
+from orchestrator.frameworks import framework, inputs_of
 from orchestrator.frameworks.common.settings import changed_settings, words_by_name
 from orchestrator.models.framework import Launch, Request
 from orchestrator.models.run import Origin, RunRecord
@@ -53,11 +53,8 @@ def origin_of(
             f"change --nodes; or clusterctl export {origin.run}, and give its folder as --model",
         )
     _require_further_steps(origin, launch, trainer.steps_setting)
-    if (
-        origin.model
-        and request.model
-        and Path(origin.model).name != Path(request.model.location).name
-    ):
+    model = trainer.named_inputs(launch, request.model).get("model", request.model)
+    if origin.model and model and Path(origin.model).name != Path(model.location).name:
         log.warning("the checkpoint is of %s, and loads only into that architecture", origin.model)
     words = trainer.branch_words(origin.command, launch.command)
     how = f", with {' '.join(words)} so that its own optimizer settings count" if words else ""
@@ -81,7 +78,11 @@ def _of_run(record: RunRecord, step: int | None, fleet: str | None) -> Origin:
             f"{name} ran on {record.spec.fleet or 'this machine'}, and this run does not",
             f"clusterctl download {name} --checkpoint, and give that folder to --from",
         )
-    return Origin.of(record, saved if step is None else step)
+    return origin_at(record, saved if step is None else step)
+
+
+def origin_at(record: RunRecord, step: int) -> Origin:
+    return Origin.of(record, step, inputs_of(record.spec).get("model"))
 
 
 def _downloaded(folder: Path, request: Request) -> Origin:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 import yaml
 
+from orchestrator.frameworks import inputs_of
 from orchestrator.models.framework import Source, Step
 from orchestrator.models.run import RunRecord
 from orchestrator.reports.settings import settings_of
@@ -16,14 +17,15 @@ def _name(source: Source | None) -> str:
     """A card is passed on, so it holds no path of the user's machine."""
     if source is None:
         return "unknown"
-    return source.location if source.kind == "hub" else PurePosixPath(str(source)).name
+    if source.kind == "hub":
+        return source.location
+    return ", ".join(PurePosixPath(each).name for each in re.split(", (?=[/~])", str(source)))
 
 
 def base_model_of(record: RunRecord) -> str:
     """As a loader would take it."""
-    named = settings_of(record).get("actor_rollout_ref.model.path")
-    source = record.spec.sources.get("model")
-    return named or (str(source.local_path or source.location) if source else "")
+    source = inputs_of(record.spec).get("model")
+    return str(source.local_path or source.location) if source else ""
 
 
 def _block(text: str) -> str:
@@ -32,16 +34,15 @@ def _block(text: str) -> str:
 
 
 def model_card(record: RunRecord, step: int, steps: Sequence[Step], *, is_adapter: bool) -> str:
-    spec, settings = record.spec, settings_of(record)
-    model = spec.sources.get("model")
-    is_replaced = "actor_rollout_ref.model.path" in settings
+    spec, settings, inputs = record.spec, settings_of(record), inputs_of(record.spec)
+    model = inputs.get("model")
     head: dict[str, object] = {"library_name": "peft" if is_adapter else "transformers"}
-    if model and model.kind == "hub" and not is_replaced:
+    if model and model.kind == "hub":
         head["base_model"] = model.location
     head["tags"] = [spec.framework, "clusterctl"]
     origin = {
-        "base model": base_model_of(record) if is_replaced else _name(model),
-        "data": _name(spec.sources.get("data")),
+        "base model": _name(model),
+        "data": _name(inputs.get("data")),
         "recipe": spec.recipe,
         "trainer": spec.framework,
         "image": spec.image or "none",

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.diagnosis.causes import Diagnosis
+from orchestrator.frameworks import inputs_of
 from orchestrator.frameworks.common.metrics import headline_series, own_number
 from orchestrator.models.framework import Step
 from orchestrator.models.run import RunRecord
@@ -57,6 +58,7 @@ def report_page(
     return render_page(
         "run.html",
         run=record,
+        inputs=inputs_of(record.spec),
         times=times,
         bars=bars,
         faults=[percent(event.time) for event in record.status.events if event.kind == "fault"],

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from orchestrator.frameworks import inputs_of
 from orchestrator.frameworks.common.settings import words_by_name
 from orchestrator.models.framework import Source
 from orchestrator.models.run import RunRecord
@@ -24,9 +25,9 @@ def _name(source: Source) -> str:
 
 def settings_of(record: RunRecord) -> dict[str, str]:
     """Without those that only follow from its name."""
-    spec = record.spec
-    inputs = {purpose: _name(source) for purpose, source in spec.sources.items()}
-    places = (spec.checkpoint_dir, *(spec.sources[p].location for p in inputs if p == "model"))
+    spec, sources = record.spec, inputs_of(record.spec)
+    inputs = {purpose: _name(source) for purpose, source in sources.items()}
+    places = (spec.checkpoint_dir, *(sources[p].location for p in inputs if p == "model"))
     words = {
         name: value
         for name, value in words_by_name(spec.launch.command).items()

@@ -73,6 +73,14 @@ def test_a_local_run_fetches_no_source_and_says_so(cli):
     assert "VeOmni is the installed package" in planned.err
 
 
+@pytest.mark.parametrize("module", ["veomni", "einops"])
+def test_a_local_run_says_how_to_install_what_it_lacks(cli, monkeypatch, module):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None if name == module else name)
+    result = cli("submit", "veomni-qwen3-sft", "--local")
+    assert result.status == 2 and f"--local needs {module}," in result.err
+    assert ("--group no-deps" in result.err) == (module == "veomni")
+
+
 def test_veomnis_bar_counts_on_across_epochs():
     found = steps(
         "veomni",

@@ -62,6 +62,11 @@ def stored(world, tmp_path):
     return texts
 
 
+def test_a_stored_run_still_names_its_model_and_data(stored):
+    spec = RunStore("finished").read().spec
+    assert frameworks.inputs_of(spec) == spec.sources and {"model", "data"} <= set(spec.sources)
+
+
 def keys_in(value, path=""):
     if isinstance(value, list):
         return {key for each in value for key in keys_in(each, f"{path}[]")}

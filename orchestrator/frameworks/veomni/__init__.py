@@ -15,6 +15,7 @@ FRAMEWORK = Framework(
     read_resume=veomni.read_resume,
     checkpoint_subfolder="checkpoints",
     local_modules=("torch", "transformers", "datasets", "einops", "veomni"),
+    local_installs={"veomni": "with 3.11 or 3.12: pip install --no-deps --group no-deps"},
     recipe_keys=("framework_version", "source", "max_rows", "local_overrides"),
     merger=checkpoints.merger,
     assets_folder=checkpoints.ASSETS,

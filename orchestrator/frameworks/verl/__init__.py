@@ -1,6 +1,6 @@
 """verl's PPO and GRPO trainer, as a Ray job."""
 
-from orchestrator.frameworks.verl import checkpoints, merger, pasted, plan
+from orchestrator.frameworks.verl import checkpoints, inputs, merger, pasted, plan
 from orchestrator.frameworks.verl.dropped_rows import DroppedRows
 from orchestrator.models.framework import Framework
 from orchestrator.node.prepare.epochs import STEPS
@@ -25,4 +25,5 @@ FRAMEWORK = Framework(
     steps_setting=STEPS,
     with_steps=checkpoints.with_steps,
     branch_words=checkpoints.branch_words,
+    named_inputs=inputs.named_inputs,
 )

@@ -35,6 +35,10 @@ def source_of(settings: Settings, key: str, request: Request) -> Source:
     name = str(settings[key])
     if request.model and name == request.model.location:
         return request.model
+    return named_source(name)
+
+
+def named_source(name: str) -> Source:
     return Source("hub" if HUB_NAME.fullmatch(name) else "path", name.rstrip("/"), name)
 
 
