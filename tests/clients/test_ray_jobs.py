@@ -97,8 +97,9 @@ def test_a_job_is_submitted_followed_and_stopped(heads, cluster):
     assert jobs.job("greeting") is None
     launch = Launch([], [], job_env={"WORD": "grüß"}, working_dir="/usr")
     assert jobs.log("greeting") == b""
-    # Ray's own API for logs fails on the second line.
-    script = r'echo "$WORD from $PWD"; printf "\377 is no UTF-8\n"; exec sleep 600'
+    # Ray's own API for logs fails on the second line. Both are one write, since Ray flushes a line
+    # of its own after the job has started.
+    script = r'env printf "%s from %s\n\377 is no UTF-8\n" "$WORD" "$PWD"; exec sleep 600'
     jobs.submit("greeting", ["sh", "-c", script], launch)
     lines, copied = "grüß from /usr\n".encode() + b"\xff is no UTF-8\n", bytearray()
 

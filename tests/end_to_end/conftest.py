@@ -27,6 +27,23 @@ class UsersLab(Lab):
         command = ["env", "--default-signal=INT", "clusterctl", *argv]
         return self.start(*command, env=env, start_new_session=True, **pipes)
 
+    def run_with_plain_dstack(self, name):
+        """The task's log, once it has succeeded. dstack cannot attach to one that ends at once."""
+
+        def dstack(*argv):
+            done = self.run("dstack", *argv)
+            assert done.returncode == 0, done.stdout + done.stderr
+            return done.stdout
+
+        def ending():
+            status = json.loads(dstack("run", "get", name, "--json"))["status"]
+            return status if status in ("done", "failed", "terminated") else time.sleep(2)
+
+        dstack("apply", "--yes", "--detach", "-f", f"tasks/{name}.dstack.yml")
+        status, log = wait_for(ending, f"{name} to end", 600), dstack("logs", name)
+        assert status == "done", log
+        return log
+
     def record(self, name):
         """Read from the file, since any command would adopt the run."""
         return json.loads((self.home / f".local/share/clusterctl/runs/{name}/run.json").read_text())

@@ -74,9 +74,7 @@ def test_the_task_runs_with_plain_dstack_and_reuses_the_build(lab, cli):
     for name, text in files.items():
         (lab.work / name).parent.mkdir(parents=True, exist_ok=True)
         (lab.work / name).write_text(text)
-    applied = lab.run("dstack", "apply", "--yes", "-f", "tasks/amd-fleet-rccl.dstack.yml")
-    assert applied.returncode == 0, applied.stdout + applied.stderr
-    (lab.work / "plain.log").write_text(applied.stdout)
+    (lab.work / "plain.log").write_text(lab.run_with_plain_dstack("amd-fleet-rccl"))
     judged = cli("rccl-check", "--from-log", lab.work / "plain.log", "--json").json
     assert (judged["verdict"], judged["transport"]) == ("pass", "rdma")
     for name in lab.machines:

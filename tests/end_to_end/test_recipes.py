@@ -147,10 +147,8 @@ def test_a_command_of_ones_own_also_runs_with_plain_dstack(lab):
     expected = {"rank 0 of 2 =bnxt_re0 shipped", "rank 1 of 2 =rocep1 shipped"}
     assert set(re.findall(r"rank .*", lab.clusterctl("logs").out)) == expected
     lab.clusterctl("ray", "down")
-    applied = lab.run("dstack", "apply", "--yes", "-f", "tasks/amd-fleet-job.dstack.yml")
-    assert set(re.findall(r"rank \d of.*shipped", applied.stdout)) & expected, (
-        applied.stdout + applied.stderr
-    )
+    log = lab.run_with_plain_dstack("amd-fleet-job")
+    assert set(re.findall(r"rank \d of.*shipped", log)) & expected, log
 
 
 @pytest.mark.parametrize("trainer", ["slime", pytest.param("miles", marks=pytest.mark.thorough)])
