@@ -235,5 +235,5 @@ class Framework:
     note_reader: Callable[[], Callable[[str], str | None]] | None = None
     # By each of `local_modules` that the `local` extra lacks: how to install it.
     local_installs: Mapping[str, str] = field(default_factory=dict)
-    # Given the run's model: what its command names in place of that and of the data, by purpose.
+    # Given the run's model: the other models and data that its command names, by purpose.
     named_inputs: Callable[[Launch, Source | None], dict[str, Source]] = lambda launch, model: {}

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from orchestrator.frameworks import inputs_of
 from orchestrator.frameworks.common.settings import words_by_name
 from orchestrator.models.framework import Source
-from orchestrator.models.run import RunRecord
+from orchestrator.models.run import RunRecord, RunSpec
 
 # clusterctl sets these from the run's name and from `model`, `data` and `nodes`.
 _DERIVED = {
     *("trainer.experiment_name", "trainer.nnodes", "trainer.n_gpus_per_node"),
     *("--nnodes", "--nproc-per-node", "--actor-num-nodes", "--ref-load"),
 }
-_IN_CACHE = re.compile(r"/(data/[0-9a-f]{16}|uploads/[0-9a-f]{16}|models/|run-models/)")
+_IN_CACHE = re.compile(r"/(data/[0-9a-f]{16}|uploads/[0-9a-f]{16}|run-models/)")
 
 
 def _name(source: Source) -> str:
@@ -23,17 +23,25 @@ def _name(source: Source) -> str:
     return f"{', '.join(source.members) or source.local_path.name} ({source.version[:6]})"
 
 
+def _is_own_path(value: str, spec: RunSpec, model: Source | None) -> bool:
+    """Whether clusterctl made it from the run's name or from its inputs."""
+    path = value.strip("'") + "/"
+    if _IN_CACHE.search(path) or path.startswith(f"{spec.checkpoint_dir}/"):
+        return True
+    if model is None:
+        return False
+    downloaded = f"/models/{model.location.replace('/', '--')}/"
+    return path.endswith(downloaded) or path.startswith(f"{model.location.rstrip('/')}/")
+
+
 def settings_of(record: RunRecord) -> dict[str, str]:
     """Without those that only follow from its name."""
     spec, sources = record.spec, inputs_of(record.spec)
     inputs = {purpose: _name(source) for purpose, source in sources.items()}
-    places = (spec.checkpoint_dir, *(sources[p].location for p in inputs if p == "model"))
     words = {
         name: value
         for name, value in words_by_name(spec.launch.command).items()
-        if name not in _DERIVED
-        and not _IN_CACHE.search(value)
-        and not value.strip("'").startswith(places)
+        if name not in _DERIVED and not _is_own_path(value, spec, sources.get("model"))
     }
     return {
         "recipe": spec.recipe,

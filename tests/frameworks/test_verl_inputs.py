@@ -15,6 +15,7 @@ from tests.builders import fleet_of
 from tests.frameworks.test_verl_scripts import plan
 
 MODEL = "actor_rollout_ref.model.path"
+REWARDED = "reward.reward_model.enable=True reward.reward_model.rollout.name=vllm"
 DATA = "data.train_files=[/sets/a.parquet,/sets/b.parquet] data.val_files=/sets/c.parquet"
 
 
@@ -50,6 +51,28 @@ def test_a_card_names_the_data_that_it_trained_on():
 def test_runs_of_two_models_differ_in_their_model():
     records = [record_of(f"{MODEL}=team/{name}") for name in "ab"]
     assert differences(records) == [{"model": "team/a"}, {"model": "team/b"}]
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "stem"),
+    [
+        ("critic.model.path={}", "critic_model", "team/"),
+        (f"{REWARDED} reward.reward_model.model_path={{}}", "reward_model", "team/"),
+        ("critic.model.path={}", "critic.model.path", "/mnt/models/"),
+        ("critic.model.path={}", "critic.model.path", "/mnt/base-"),
+    ],
+)
+def test_runs_differ_in_a_model_beside_the_actors(words, name, stem):
+    records = [
+        record_of(words.format(stem + x), recipe="ppo-gsm8k", model="/mnt/base") for x in "ab"
+    ]
+    assert differences(records) == [{name: f"{stem}a"}, {name: f"{stem}b"}]
+
+
+@pytest.mark.parametrize("stem", ["team/", "/mnt/models/"])
+def test_a_critic_that_follows_the_model_is_no_second_difference(stem):
+    records = [record_of("", recipe="ppo-gsm8k", model=stem + x) for x in "ab"]
+    assert differences(records) == [{"model": f"{stem}a"}, {"model": f"{stem}b"}]
 
 
 def test_the_report_names_the_scripts_model_and_data():
