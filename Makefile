@@ -59,7 +59,8 @@ lab: $(INSTALLED) docker
 	$(BIN)/python -m tests.lab --hosts $(HOSTS) --gpus $(GPUS)
 
 bench: $(INSTALLED)
-	for each in start_up planning scheduling inspection first_step team; do $(BIN)/python -m benchmarks.$$each || exit; done
+	status=0; for each in start_up planning scheduling inspection first_step team; do \
+		$(BIN)/python -m benchmarks.$$each || status=1; done; exit $$status
 
 picture: $(INSTALLED)
 	$(BIN)/python -m tests.picture

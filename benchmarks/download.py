@@ -7,7 +7,7 @@ import sys
 import time
 
 from benchmarks.long_log import measured
-from benchmarks.table import HEADING, print_megabytes, print_ratio
+from benchmarks.table import print_megabytes, print_ratio, table
 from tests.end_to_end.conftest import UsersLab, open_lab
 from tests.lab.cluster import machines, scripted_arguments
 
@@ -47,5 +47,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

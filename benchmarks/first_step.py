@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.table import HEADING, print_extra_seconds, print_ratio
+from benchmarks.table import print_extra_seconds, print_ratio, table
 from tests.end_to_end.conftest import UsersLab, open_lab
 from tests.lab.cluster import scripted_arguments, wait_for
 from tests.lab.sysfs import broadcom_host
@@ -127,5 +127,5 @@ if __name__ == "__main__":
     parser.add_argument("--trace", action="store_true", help="print each line with its time")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s", level="INFO" if options.trace else "WARNING")
-    print(HEADING)
-    main(options.rounds)
+    with table():
+        main(options.rounds)

@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 
-from benchmarks.table import HEADING, print_extra_seconds, print_ratio
+from benchmarks.table import print_extra_seconds, print_ratio, table
 from orchestrator.clients.ssh.connection import LOGIN_SECONDS
 from tests.end_to_end.conftest import UsersLab, open_lab
 from tests.lab.cluster import machines
@@ -43,5 +43,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

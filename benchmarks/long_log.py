@@ -9,7 +9,7 @@ import sys
 import time
 from dataclasses import dataclass
 
-from benchmarks.table import HEADING, print_megabytes, print_ratio
+from benchmarks.table import print_megabytes, print_ratio, table
 from tests.end_to_end.conftest import UsersLab, open_lab
 from tests.lab.cluster import machines, scripted_arguments
 
@@ -78,5 +78,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

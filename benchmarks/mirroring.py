@@ -10,7 +10,7 @@ import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.table import HEADING, print_ratio
+from benchmarks.table import print_ratio, table
 from orchestrator.node.checkpoints.service import Settings
 from orchestrator.node.peers import SSH
 from orchestrator.render.tasks import KEEPER_SCRIPT
@@ -79,5 +79,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

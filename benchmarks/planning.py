@@ -9,7 +9,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from benchmarks.table import HEADING, print_ratio
+from benchmarks.table import print_ratio, table
 from orchestrator.cli.main import run
 from orchestrator.hosts import checks, network
 from orchestrator.hosts.checks import reachability
@@ -85,5 +85,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from benchmarks.planning import store_fleet
-from benchmarks.table import HEADING, print_ratio
+from benchmarks.table import print_ratio, table
 from orchestrator.runs.occupancy import Occupancy
 from tests.builders import new_run
 
@@ -47,5 +47,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

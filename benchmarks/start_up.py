@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.table import HEADING, print_ratio
+from benchmarks.table import print_ratio, table
 
 ROUNDS = 9
 BASELINE = "dstack --help"
@@ -35,5 +35,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    main()
+    with table():
+        main()

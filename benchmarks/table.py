@@ -1,6 +1,19 @@
 """The rows that `make bench` prints, as docs/performance.md shows them."""
 
-HEADING = "| What | Measured | Baseline | Result | Target | |\n|---|---|---|---|---|---|"
+import contextlib
+from collections.abc import Iterator
+
+_missed: list[str] = []
+
+
+@contextlib.contextmanager
+def table() -> Iterator[None]:
+    """Exits with 1 after the last row, if any missed its target."""
+    _missed.clear()
+    print("| What | Measured | Baseline | Result | Target | |\n|---|---|---|---|---|---|")
+    yield
+    if _missed:
+        raise SystemExit(f"missed: {'; '.join(_missed)}")
 
 
 def print_ratio(what: str, measured: float, baseline: float, most: float, unit: str = "s") -> None:
@@ -23,3 +36,5 @@ def _print(
 ) -> None:
     cells = [what, f"{measured:.3g} {unit}", f"{baseline:.3g} {unit}", result, target]
     print("| " + " | ".join([*cells, "met" if met else "missed"]) + " |", flush=True)
+    if not met:
+        _missed.append(what)

@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 
 from benchmarks.first_step import JOB, bare_hosts, trainer_command, until_line
-from benchmarks.table import HEADING, print_extra_seconds
+from benchmarks.table import print_extra_seconds, table
 from tests.end_to_end.conftest import UsersLab, open_lab
 from tests.lab.cluster import machines, scripted_arguments, wait_for
 from tests.lab.team import ROOT, other_machines
@@ -61,6 +61,6 @@ def status() -> None:
 
 
 if __name__ == "__main__":
-    print(HEADING)
-    status()
-    next_run()
+    with table():
+        status()
+        next_run()
