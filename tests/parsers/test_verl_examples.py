@@ -99,6 +99,16 @@ def changed_in_silence(words, upstream, ours, planned):
     ]
 
 
+def test_a_script_that_pipes_into_tee_is_expanded(tmp_path):
+    if not can_isolate():
+        pytest.skip("the scripts run only under unshare, which is not allowed here")
+    (tmp_path / "examples").mkdir()
+    # More than a pipe holds, so that the write outlasts the reader on any machine.
+    script = "{ printf %2000000s; python3 -m verl.trainer.main_ppo a=1; } | tee log\n"
+    (tmp_path / "examples/run.sh").write_text(script)
+    assert expand_all(tmp_path, tmp_path / "root") == {"examples/run.sh": ["a=1"]}
+
+
 @pytest.mark.parametrize("checkout", CHECKOUTS)
 def test_the_examples_paste_in(checkout, tmp_path):
     if not can_isolate():

@@ -34,6 +34,8 @@ command_not_found_handle() {
 }
 source() { if [[ -f $1 ]]; then builtin source "$@"; fi; }
 ulimit() { :; }
+# `tee` does nothing either, and its closed pipe must not end the script.
+trap '' PIPE
 """
 
 
