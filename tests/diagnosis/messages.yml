@@ -395,6 +395,7 @@ weights-only-load:
   - [torch, "_pickle.UnpicklingError: Weights only load failed. This file can still be loaded, to do so you have two options"]
 checkpoint-corrupt:
   - [torch, "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory"]
+  - [torch/serialization.py, "_pickle.UnpicklingError: unpickling stack underflow", "torch/serialization.py:_legacy_load"]
 disk-full:
   - [Python, "OSError: [Errno 28] No space left on device"]
   - [Python, "OSError: [Errno 122] Disk quota exceeded"]

@@ -63,7 +63,7 @@
   last_error:
     - 'Error no file named|does not appear to have a file named|Cannot find any model weights|Unrecognized model in'
     - 'Can.t load (tokenizer|the configuration|\w+ processor)|Invalid repository ID or local directory'
-    - 'No such file or directory: .*(config\.json|\.safetensors|latest_checkpointed_iteration|\.metadata)'
+    - 'No such file or directory: .*(config\.json|\.safetensors|latest_checkpointed_iteration|/\.metadata)'
     - 'Can.t find a valid checkpoint|does not exist or is an empty directory|is not a distributed checkpoint'
   cause: >-
     The model's or the checkpoint's folder is missing on this node, or lacks its config, weights or

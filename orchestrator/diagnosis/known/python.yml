@@ -101,7 +101,7 @@
 - category: not-picklable
   rank: error
   last_error:
-    - (?i)can(no|.)t pickle|PicklingError|Could not serialize|Can.t get (local object|attribute)
+    - (?i)can(no|.)t pickle|\bPicklingError|Could not serialize|Can.t get (local object|attribute)
   cause: An object that is sent to another process cannot be pickled.
   fix: >-
     Define it at the top of a module that every worker can import, and make locks, files and clients

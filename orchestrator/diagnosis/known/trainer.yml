@@ -148,13 +148,33 @@
     - "metadata read failed: invalid load key"
     - "metadata read failed: pickle data was truncated"
     - "metadata read failed: Ran out of input"
+    - "metadata read failed: unpickling stack underflow"
+    - "metadata read failed: could not find MARK"
+    - "metadata read failed: Memo value not found"
+    - "metadata read failed: LONG pickle has negative byte count"
+    - "metadata read failed: 'utf-8' codec can't decode"
+    - 'metadata read failed: No module named*\x00'
     - Error while deserializing header
     - "BadZipFile: File is not a zip file"
     - "BadZipFile: Bad CRC-32"
+    - "BadZipFile: Bad magic number"
   # Some readers report a failed read as bad content.
   unless: *storage-errors
-  cause: A checkpoint or a model file is damaged, so its content cannot be loaded.
-  fix: Continue from an earlier checkpoint. If the file is the model's own, delete it and fetch it again.
+  cause: &corrupt-cause A checkpoint or a model file is damaged, so its content cannot be loaded.
+  fix: &corrupt-fix >-
+    Continue from an earlier checkpoint. If the file is the model's own, delete it and fetch it again.
+  retryable: true
+
+# Damaged bytes fail in many ways. Only the reader's own frame counts, since a whole file can fail
+# in the code of a class that it holds.
+- category: checkpoint-corrupt
+  rank: error
+  last_error:
+    - 'UnpicklingError|^(EOF|UnicodeDecode|Index|Key)Error|^struct\.error|Unknown endianness|\[Errno 22\]'
+    - 'No module named .*\\x00'
+  raised_in: 'torch/(serialization|_weights_only_unpickler|distributed/checkpoint/\w+)\.py", line \d+, in (_legacy_load|_load|load|pop_mark|read_metadata|seek)\b.*(\n(?!.*File ").*)*\Z'
+  cause: *corrupt-cause
+  fix: *corrupt-fix
   retryable: true
 
 - category: disk-full
