@@ -54,6 +54,13 @@ def test_the_innermost_exception_is_shown(text):
     assert (found.category, found.evidence.splitlines()[-1]) == ("unknown", OWN)
 
 
+@pytest.mark.parametrize("end", ["Error (Executor error)", "Termination reason: EXECUTOR_ERROR"])
+def test_a_job_that_dstack_failed_gets_its_last_error(end):
+    said = "Error: prepareVolumes error: failed to create mount point"
+    assert [each.evidence for each in diagnose_text(f"{end}\n")] == [end]
+    assert [each.evidence for each in diagnose_text(f"{end}\n{said}\n{NOISE}")] == [said]
+
+
 def test_a_wrapper_that_says_more_than_its_cause_is_shown():
     outer = "AssertionError: Train dataloader is empty!"
     (found,) = diagnose_text(plain("StopIteration") + CAUSED + plain(outer))

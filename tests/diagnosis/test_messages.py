@@ -81,6 +81,8 @@ def test_a_look_alike_has_none(message):
 def test_an_error_that_looks_like_another_is_not_taken_for_it():
     errors = {
         "401 Client Error: Unauthorized for url": "unknown",
+        "OSError: [Errno 8] Exec format error: './score'": "unknown",
+        "_pickle.UnpicklingError: unpickling stack underflow": "unknown",
         "RuntimeError: Sizes of tensors must match except in dimension 0": "tensor-shape",
         loading("pickle.load(from_parent)", "EOFError: Ran out of input"): "connection-lost",
     }

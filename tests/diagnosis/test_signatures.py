@@ -80,16 +80,22 @@ def test_a_phrase_is_found_in_a_damaged_log(damage):
     assert found == [[category] for category, _ in with_phrases]
 
 
-def test_each_signature_has_a_message():
-    def fits(signature, category, message, *frame):
-        return category == signature.category and (
-            not phrases_in(message).isdisjoint(signature.phrases)
-            or signature.fits_error(message, frames(*frame))
-            or signature.fits_last_words(message)
-        )
-
-    without = [each for each in signatures() if not any(fits(each, *m) for m in MESSAGES)]
-    assert [each.category for each in without] == []
+def test_each_pattern_has_a_message():
+    without = []
+    for signature in signatures():
+        own = [each[1:] for each in MESSAGES if each[0] == signature.category]
+        found = set().union(*(phrases_in(text) for text, *_ in own))
+        # test_damaged_checkpoints.py has the real readers say these.
+        if signature.category != "checkpoint-corrupt":
+            without += [phrase for phrase in signature.phrases if phrase not in found]
+            for pattern in (*signature.last_error, *signature.last_words):
+                if not any(re.search(pattern, text) for text, *_ in own):
+                    without.append(pattern)
+        if signature.raised_in and not any(
+            signature.fits_error(text, frames(*frame)) for text, *frame in own
+        ):
+            without.append(signature.raised_in)
+    assert without == []
 
 
 def test_what_healthy_jobs_print_is_no_finding():

@@ -42,6 +42,7 @@
     - Error pulling configuration for image
     - pull access denied for
     - "manifest for*not found: manifest unknown"
+    - "Error response from daemon: manifest unknown"
   cause: The image does not exist under that name, or its registry cannot be reached.
   fix: Check the name. An image built on the hosts needs a tag other than `latest`.
   retryable: false
@@ -70,6 +71,7 @@
   phrases:
     - Error response from daemon*unauthorized
     - Error response from daemon*no basic auth credentials
+    - "Error response from daemon*: denied: denied"
   cause: The registry wants a login for this image.
   fix: Run `sudo docker login REGISTRY` on each host. A task for plain dstack needs `registry_auth`.
   retryable: false
@@ -175,6 +177,8 @@
   phrases:
     - waiting_runner_limit_exceeded
     - waiting_instance_limit_exceeded
+    - (Waiting runner limit exceeded)
+    - (Waiting instance limit exceeded)
     - Runner did not become available within
     - Provisioning timeout expired
   cause: The host or the job's container did not answer in time.
@@ -217,6 +221,8 @@
   rank: error
   phrases:
     - error code VOLUME_ERROR
+    - "Termination reason: VOLUME_ERROR"
+    - (Volume error)
     - Failed to attach volume
   cause: A volume of the task does not exist, is in another region, or is attached to another run.
   fix: See `dstack volume list`, and stop the run that holds it.
@@ -236,7 +242,8 @@
   phrases:
     - OCI runtime create failed
     - creating_container_error
-    - "exec format error"
+    - Error (Runner error)
+    - ": exec format error"
   cause: Docker could not create or start the container.
   fix: >-
     The rest of the message, or `journalctl -u dstack-shim` on the host, says why. Check the image's

@@ -81,7 +81,7 @@
   rank: error
   last_error:
     - 'quantization is currently not supported|not divisible by weight quantization|Unknown quantization method'
-    - 'not aligned with the quantized weight shape|quantization method .* (is not supported|does not match)'
+    - 'not aligned with the quantized weight shape|[Qq]uantization method .* (is not supported|does not match)'
     - '(?i)(fp8|float8|fp4)\w*.{0,40}(not supported|only supported|not implemented)|Bfloat16 is only supported'
   cause: >-
     This GPU or engine does not support the model's quantization or data type, or not at this tensor

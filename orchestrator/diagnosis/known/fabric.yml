@@ -36,7 +36,6 @@
   rank: error
   phrases:
     - ibv_modify_qp failed*No data available
-    - ibv_modify_qp failed*local GID N/A
     - ibv_modify_qp failed*Invalid argument
   cause: NCCL_IB_GID_INDEX names a slot that is empty or of the wrong type on this NIC.
   fix: Leave NCCL_IB_GID_INDEX to clusterctl, or use the one that `clusterctl doctor` shows.
@@ -62,6 +61,7 @@
     - Got completion with error 12
     - IBV_WC_RETRY_EXC_ERR
     - transport retry counter exceeded
+    - Transport retry count exceeded on
   cause: "An RDMA peer stopped answering: a link dropped, the peer died, or the two share no fabric."
   fix: Run `clusterctl rccl-check --deep` to find the host and the rail.
   retryable: true
@@ -71,6 +71,7 @@
   rank: consequence
   phrases:
     - Got completion from peer*vendor err
+    - Got completion from peer*vendor_err
   cause: >-
     The NIC failed an RDMA transfer. Status 4 or 10 means memory that it may not reach; 5 follows
     another failure.
@@ -83,9 +84,12 @@
   rank: lost-contact
   phrases:
     - NCCL WARN Connect to*failed
+    - "NCCL WARN Net : Connect to*failed"
     - socketStartConnect*failed
     - socketStartConnect*exceeded error retry count
     - socketPollConnect*exceeded error retry count
+    - "Connect: exceeded retries (#)"
+    - "Connect: exceeded timeouts (#)"
     - Gloo connectFullMesh failed
     - client socket has timed out after
     - client socket has failed to connect to any network address
@@ -104,6 +108,8 @@
   rank: error
   phrases:
     - server socket has failed to listen on any local network address
+    - ports_binding_failed
+    - (Ports binding failed)
   last_error:
     - '(?i)address already in use|EADDRINUSE|port:? \d+ is (already in use|not available)'
   cause: A port that the job listens on was taken.
@@ -127,6 +133,7 @@
   rank: error
   phrases:
     - failed to extend /dev/shm
+    - NCCL WARN Call to posix_fallocate failed
     - Error while creating shared memory segment
     - Error while attaching to shared memory segment
     - caused by insufficient shared memory
@@ -147,7 +154,6 @@
     - ibv_create_cq failed
     - ibv_reg_mr failed with error Cannot allocate memory
     - ibv_reg_mr_iova2 failed with error Cannot allocate memory
-    - "RLIMIT_MEMLOCK is # bytes"
   cause: The NIC could not pin memory, most often because the locked-memory limit is too low.
   fix: Make `ulimit -l` unlimited in the container. dstack does so when the host has /dev/infiniband.
   retryable: false
@@ -176,6 +182,7 @@
     - GPU Direct RDMA Disabled for GPU
     - "NET/IB : GPU Direct RDMA Disabled for HCA"
     - symbol_get of non-GPLONLY symbol ib_register_peer_memory_client
+    - "via NET/IB-CAST/#"
   # RCCL prints these even where its channels then use GPUDirect.
   unless:
     - /GDRDMA
@@ -190,6 +197,8 @@
 - <<: *no-gpudirect
   phrases:
     - "via NET/IB/# comm"
+    - "via NET/IB/#(#) comm"
+    - "via NET/IB/#/Shared comm"
     - "via NET/ROCM-IB/# comm"
   unless: []
 
@@ -206,7 +215,6 @@
   phrases:
     - hipIpcGetMemHandle failed
     - hipIpcOpenMemHandle failed
-    - "hipIpcGetMemHandle: invalid argument"
   cause: The GPUs cannot share memory, because the runtime's IPC mode does not fit the amdgpu driver.
   fix: Install amdgpu-dkms on the host. With the kernel's own driver, try --env HSA_ENABLE_IPC_MODE_LEGACY=0.
   retryable: false
@@ -274,6 +282,7 @@
     - "NCCL error in:*unhandled cuda error"
     - "RuntimeError: NCCL error:*unhandled cuda error"
     - NCCL WARN Cuda failure '
+    - "NCCL WARN Cuda failure # '"
     - "[FATAL ERROR]: HIP failure:"
   cause: >-
     A GPU call inside RCCL failed. Most often the GPU has no memory left for RCCL's buffers, or the

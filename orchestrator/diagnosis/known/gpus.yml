@@ -57,8 +57,9 @@
     - "HIP error: out of memory"
     - "CUDA error: out of memory"
     - hipErrorOutOfMemory
-    - HSA_STATUS_ERROR_OUT_OF_RESOURCES
+    - "aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES"
     - failure 'out of memory'
+    - "Cuda failure # 'out of memory'"
     - "NCCL WARN Failed to CUDA calloc"
   last_error:
     - '(HIP|CU)BLAS_STATUS_ALLOC_FAILED|Triton Error \[(HIP|CUDA)\].*out of memory|torch\.(cuda\.)?OutOfMemoryError'
@@ -106,6 +107,7 @@
     - Memory access fault by GPU
     - an illegal memory access was encountered
     - HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION
+    - HSA_STATUS_ERROR_MEMORY_FAULT
   cause: A GPU kernel touched memory that it does not own. "node-N" in the message is a GPU, not a host.
   fix: >-
     On many GPUs at once it is a kernel's bug, so try another image. In a rollout engine, also try
@@ -129,9 +131,9 @@
   phrases:
     - "No such file or directory:*triton/cache/"
     - "No such file or directory:*triton_cache/"
+    - "No such file or directory:*/triton_cache_"
     - "No such file or directory:*/torchinductor_"
     - "Device or resource busy:*triton/cache/"
-    - "Device or resource busy:*triton_cache/"
   cause: Several ranks compiled the same kernel into one cache folder at once.
   fix: Try again. If it stays, keep the cache off shared disks with --env TRITON_CACHE_DIR=/tmp/triton.
   retryable: true
@@ -139,7 +141,7 @@
 - category: compile-cache-race
   rank: error
   last_error:
-    - JSONDecodeError|UnpicklingError|EOFError|FileNotFoundError|FileExistsError|Text file busy|file too short
+    - JSONDecodeError|UnpicklingError|EOFError|FileNotFoundError|FileExistsError|(Text file|resource) busy|file too short
   raised_in: triton/(runtime/(cache|jit|autotuner)|compiler/)|_inductor/[\w/]*(cache|autotun|heuristics)|torch_compile_cache
   cause: A rank read a file of the kernel cache while another was writing it, or the file was left damaged.
   fix: >-
@@ -205,7 +207,7 @@
     - "ImportError: libnv*cannot open shared object file"
     - Found no NVIDIA driver on your system
   last_error:
-    - 'Torch not compiled with CUDA|NVMLError|CUDA_HOME|nvcc|nvidia-smi|libcu(da|blas|dnn|sparse|fft|solver|pti)\w*\.so|libnv[\w-]+\.so'
+    - 'Torch not compiled with CUDA|NVMLError|CUDA_HOME|nvcc|nvidia-smi|libcu(da|blas|dnn|sparse|fft|solver|pti)\w*\.so|lib(nv[\w-]+|torch_cuda)\.so'
     - 'No module named ''(flashinfer|pynvml|cuda|cupy|deep_gemm|nvidia)\b'
   cause: A package in the image was built for CUDA or for the CPU, or needs NVIDIA's libraries or tools.
   fix: >-
@@ -235,12 +237,14 @@
     - Unable to open /dev/kfd
     - adding custom device "/dev/kfd"
     - ROCk module is NOT loaded
+    # rocminfo, when the runtime does not start.
+    - Call returned HSA_STATUS_ERROR_OUT_OF_RESOURCES
     - "amdgpu: Fatal error during GPU init"
     - could not select device driver
     - "nvidia-container-cli: initialization error"
   last_error:
     - (?i)driver version is insufficient|driver on your system is too old|driver not (initialized|loaded)
-    - busy or unavailable|system not yet initialized|(HIP|CUDA) driver initialization failed
+    - 'busy or unavailable|system not yet initialized|Error 80[34]: |(HIP|CUDA) driver initialization failed'
   cause: The GPU driver is not loaded or is too old, or this user or container may not open its devices.
   fix: >-
     Run `clusterctl doctor`. The host needs a loaded driver that fits the image's ROCm, a container
@@ -264,7 +268,7 @@
   rank: error
   phrases:
     - HW Exception by GPU
-    - "amdgpu: GPU reset begin"
+    - GPU reset begin!
   cause: A GPU hung or was reset.
   fix: >-
     Read that host's `dmesg`. On the same GPU each time it is hardware: `submit --exclude HOST`.

@@ -30,7 +30,7 @@
     - We couldn't connect to*to load the files
     - An error happened while trying to locate the file*on the Hub
   last_error:
-    - '(Connect|Timeout|SSL|Proxy|MaxRetry)\w*.*(huggingface|hf)\.co|LocalEntryNotFoundError|OfflineModeIsEnabled|CAS service error'
+    - '(Connect|Time-?out|SSL|Proxy|MaxRetry)\w*.*(huggingface|hf)\.co|LocalEntryNotFoundError|OfflineModeIsEnabled|CAS service error'
   cause: The Hugging Face hub did not answer, or limited the rate of requests.
   fix: Try again later. Export HF_TOKEN for a higher limit, or give --model and --data as paths.
   retryable: true

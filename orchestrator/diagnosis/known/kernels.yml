@@ -77,7 +77,7 @@
   last_error:
     - 'No dot product attention (backend|support)|No valid attention backend|No available kernel\. Aborting'
     - 'Flash ?Attention.{0,60}(only support|cannot be used|not support|does not support)'
-    - 'No operator found for `memory_efficient_attention|Head size \d+ is not supported'
+    - 'No operator found for `memory_efficient_attention|Head size \d+ is not supported|Unsupported head size|does not support headdim'
     - '(?i)(invalid|unsupported) attention backend|does not support Flash ?Attention'
   cause: No attention kernel in the image fits this model, data type and GPU.
   fix: >-

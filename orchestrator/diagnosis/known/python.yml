@@ -22,7 +22,7 @@
   rank: error
   last_error:
     - 'undefined symbol|version `\w+_[\d.]+. not found|_OpNamespace. .\w+. object has no attribute'
-    - 'operator \w+::\w+ does not exist|numpy\.dtype size changed|compiled using NumPy 1|numpy\.core\.multiarray failed'
+    - 'operator \w+::\w+ does not exist|No such operator \w+::|size changed, may indicate binary|compiled using NumPy 1|numpy\.core\.multiarray failed'
     - 'No module named .(vllm\._\w*C|flash_attn_2_cuda)|Could not load any common_ops'
   cause: >-
     A compiled package was built for another release of torch, ROCm, NumPy or the C library than the
@@ -156,7 +156,7 @@
   rank: unknown
   last_error:
     - 'Capture cuda graph failed|not permitted when stream is capturing|previous error during capture'
-    - StreamCapture(Unsupported|Invalidated)
+    - StreamCapture(Unsupported|Invalidated|Unjoined)|capturing stream has unjoined work
   cause: The rollout engine could not capture a GPU graph.
   fix: >-
     Capture none (verl: actor_rollout_ref.rollout.enforce_eager=True; SGLang: --disable-cuda-graph), or

@@ -214,6 +214,8 @@
     - "Fatal Python error: Floating point exception"
     - Segmentation fault (core dumped)
     - Illegal instruction (core dumped)
+    - Floating point exception (core dumped)
+    - exited on signal 11 (Segmentation fault)
     - SIGSEGV received at time=
     - "Caught signal 11 (Segmentation fault"
     - "Signal 11 (SIGSEGV) received by PID"
