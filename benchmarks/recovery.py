@@ -5,6 +5,7 @@ import signal
 import time
 from datetime import datetime
 
+from benchmarks.table import print_ratio, print_seconds, table
 from tests.end_to_end.conftest import open_lab
 from tests.lab.cluster import machines, scripted_arguments, wait_for
 
@@ -73,14 +74,14 @@ def main():
             noticed, training = (seconds_until(lab, kind, cut) for kind in ("fault", "resumed"))
         messages = lab.home / ".local/share/clusterctl/runs/bench/messages.jsonl"
         said = [json.loads(line) for line in messages.read_text().splitlines()]
-    print("| What | clusterctl | Plain dstack | Ratio |\n|---|---|---|---|")
-    print(f"| A lost host is noticed | {noticed:.0f} s | {dstack:.0f} s | {noticed / dstack:.2f} |")
-    ratio = training / dstack
-    print(f"| Training goes on, with a spare | {training:.0f} s | {dstack:.0f} s | {ratio:.2f} |")
-    print(f"| A crashed trainer is submitted again | {resubmitted:.1f} s | | |")
     for each in said:
         if each["time"] > cut:
             print(f"{each['time'] - cut:5.0f} s  {each['message'][:90]}")
+    with table():
+        print_seconds("A lost host is noticed", noticed, 30)
+        print_ratio("The same, beside plain dstack", noticed, dstack, 0.2)
+        print_ratio("Training goes on, with a spare", training, dstack, 0.6)
+        print_seconds("A crashed trainer is submitted again", resubmitted, 15)
 
 
 if __name__ == "__main__":

@@ -26,15 +26,26 @@ def print_extra_seconds(what: str, measured: float, baseline: float, most: float
     _print(what, measured, baseline, "s", f"{extra:+.1f} s", f"+{most:g} s", extra <= most)
 
 
+def print_seconds(what: str, measured: float, most: float) -> None:
+    _print(what, measured, None, "s", "", f"{most:g} s", measured <= most)
+
+
 def print_megabytes(what: str, measured: float, baseline: float, most: float) -> None:
     result = f"{measured / baseline:.2f}x"
     _print(what, measured, baseline, "MB", result, f"{most:g} MB", measured <= most)
 
 
 def _print(
-    what: str, measured: float, baseline: float, unit: str, result: str, target: str, met: bool
+    what: str,
+    measured: float,
+    baseline: float | None,
+    unit: str,
+    result: str,
+    target: str,
+    met: bool,
 ) -> None:
-    cells = [what, f"{measured:.3g} {unit}", f"{baseline:.3g} {unit}", result, target]
+    beside = "" if baseline is None else f"{baseline:.3g} {unit}"
+    cells = [what, f"{measured:.3g} {unit}", beside, result, target]
     print("| " + " | ".join([*cells, "met" if met else "missed"]) + " |", flush=True)
     if not met:
         _missed.append(what)
