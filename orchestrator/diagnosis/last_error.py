@@ -35,7 +35,8 @@ _DYING = re.compile(r"what\(\):|LLVM ERROR|rocBLAS error|MIOpen Error")
 # These say that the job has failed, and not why.
 _EXIT = re.compile(
     r"(?i)(?:failed|exited|terminated) with (?:exit|error|status) (?:code|status):? -?[1-9A-Z]"
-    r"|Job '[^']*' failed|\(core dumped\)|container_exited_with_error|executor[ _]error"
+    r"|Job '[^']*' failed|\(core dumped\)|container_exited_with_error"
+    r"|\(Executor error\)|reason: EXECUTOR_ERROR"
 )
 
 
